@@ -1,0 +1,92 @@
+"""What every command shares: its standard options, printing, progress and start-up."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone, not a table.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(help="Write the report and the data behind it here.", file_okay=False),
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed of all random choices.")]
+
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if code != 10}
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    """Print text, with control characters spelled out so that they cannot steer the terminal."""
+    typer.echo(text.translate(_CONTROLS), err=err)
+
+
+def fail(error: Exception) -> NoReturn:
+    """Report bad input and exit with 2."""
+    say(f"error: {error}", err=True)
+    sys.exit(2)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> None:
+    """Print a table whose first column holds names and whose others hold figures."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [
+        Column(Text(name.translate(_CONTROLS)), justify="right" if i else "left", overflow="fold")
+        for i, name in enumerate(header)
+    ]
+    columns[0].max_width = 48
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(cell.translate(_CONTROLS)) for cell in row))
+    say(f"\n{title}" if title else "")
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON: arrays become lists, and NaN or infinity becomes null."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {str(key): plain(inner) for key, inner in item.items()}
+        if hasattr(item, "tolist"):
+            item = item.tolist()
+        if isinstance(item, list | tuple):
+            return [plain(inner) for inner in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(plain(value), indent=2)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a ``(done, total)`` callback that draws a bar on stderr, on terminals only."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    hidden = not sys.stderr.isatty()
+    with Progress(console=Console(stderr=True), transient=True, disable=hidden) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def start_jax() -> None:
+    """Keep compiled programs between commands, in a folder that only this user can write."""
+    import jax
+    import platformdirs
+
+    if jax.config.jax_compilation_cache_dir is None:
+        with suppress(OSError):  # a read-only home only costs the compilation time
+            folder = platformdirs.user_cache_path("margin_jax") / "compiled"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

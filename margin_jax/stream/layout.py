@@ -1,0 +1,134 @@
+"""How a stream is stored: arrays that cross into ``jit``, and names that never do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from margin_jax.errors import InputError
+
+MAX_AGENTS = 5_000
+MAX_CELLS = 300_000_000
+
+# NumPy on the host, or JAX (possibly traced).
+AnyArray = Any
+
+
+class Responses(NamedTuple):
+    """The arrays of a stream, with one *slot* for each response to a task.
+
+    In a dense stream slot i is agent i and ``agent`` is None. In a compact one there are only
+    as many slots as the busiest task needs, and ``agent`` says who fills each.
+    """
+
+    confidence: AnyArray  # [..., task, slot]; NaN in an empty slot
+    correct: AnyArray  # [..., task, slot]; NaN if empty or unknown
+    answer: AnyArray | None  # [..., task, slot]; -1 for none. None: the log has no answers
+    agent: AnyArray | None  # [..., task, slot]; -1 in an empty slot
+    context: AnyArray | None  # [..., task]
+
+
+class Names(NamedTuple):
+    """What stays on the host. A field is None where the input gave no names."""
+
+    agents: tuple[str, ...] | None = None
+    tasks: np.ndarray | None = None  # [..., task]
+    contexts: tuple[str, ...] | None = None  # by code
+    answers: np.ndarray | None = None  # by label
+    truth: np.ndarray | None = None  # [..., task]: the key, where the log has one
+    notes: Mapping[str, int] = {}  # rows that reading set aside, by cause
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is abstract, as under ``jit``, ``vmap`` or ``grad``."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """``jax.numpy`` for traced arrays; otherwise NumPy, which compiles nothing."""
+    return jnp if any(isinstance(array, jax.core.Tracer) for array in arrays) else np
+
+
+def check_size(shape: Sequence[int], agents: int) -> None:
+    """Refuse arrays past the stated limits, before they are allocated."""
+    if agents > MAX_AGENTS:
+        raise InputError(f"{agents:,} agents is past the limit of {MAX_AGENTS:,}")
+    if (cells := math.prod(shape)) > MAX_CELLS:
+        raise InputError(
+            f"an array of shape {tuple(shape)} has {cells:,} cells, past the limit of "
+            f"{MAX_CELLS:,}; use fewer tasks, agents or shuffles at a time"
+        )
+
+
+def check_unit(name: str, values: AnyArray) -> None:
+    """Refuse, by position, the first concrete value that is neither NaN nor in [0, 1]."""
+    if is_traced(values):
+        return
+    values = np.asarray(values)
+    if (bad := (values < 0) | (values > 1)).any():
+        at = np.unravel_index(bad.argmax(), bad.shape)
+        raise InputError(f"{name}[{', '.join(map(str, at))}] is {values[at]:g}, outside [0, 1]")
+
+
+def name_rank(agents: Sequence[str] | None) -> np.ndarray | None:
+    """Each agent's place in sorted order, which breaks ties. None if already sorted."""
+    if agents is None or list(agents) == sorted(agents):
+        return None
+    return np.argsort(sorted(range(len(agents)), key=agents.__getitem__)).astype(np.int32)
+
+
+def spread(values: AnyArray, agent: AnyArray, agents: int, fill: float) -> AnyArray:
+    """Turn ``[..., slot]`` into ``[..., agent]``, with ``fill`` for agents that have no slot."""
+    check_size((*values.shape[:-1], agents), agents)
+    xp = namespace(values, agent)
+    # Empty slots hold -1, so they land in a spare last column.
+    wide = xp.full((*values.shape[:-1], agents + 1), fill, values.dtype)
+    if xp is np:
+        np.put_along_axis(wide, np.asarray(agent), np.asarray(values), axis=-1)
+    else:
+        wide = jnp.put_along_axis(wide, agent, values, axis=-1, inplace=False)
+    return wide[..., :agents]
+
+
+def pack(
+    task: np.ndarray,
+    agent: np.ndarray,
+    confidence: np.ndarray,
+    correct: np.ndarray,
+    answer: np.ndarray | None,
+    context: np.ndarray | None,
+    shape: tuple[int, int],
+) -> Responses:
+    """Lay rows out by task: compactly if a dense array would be large and mostly empty."""
+    tasks, agents = shape
+    per_task = np.bincount(task, minlength=tasks)
+    width = int(per_task.max(initial=1))
+    compact = tasks * agents > 1_000_000 and 4 * width <= agents
+    slot = agent
+    if compact:
+        order = np.argsort(task, kind="stable")
+        slot = np.empty(len(task), np.int64)
+        slot[order] = np.arange(len(task)) - (np.cumsum(per_task) - per_task)[task[order]]
+    else:
+        width = agents
+    check_size((tasks, width), agents)
+    cell = task.astype(np.int64) * width + slot
+
+    def grid(values: np.ndarray, fill: float) -> np.ndarray:
+        out = np.full(tasks * width, fill, values.dtype)
+        out[cell] = values
+        return out.reshape(tasks, width)
+
+    return Responses(
+        grid(confidence, np.nan),
+        grid(correct, np.nan),
+        None if answer is None else grid(answer.astype(np.int32), -1),
+        grid(agent.astype(np.int32), -1) if compact else None,
+        context,
+    )
