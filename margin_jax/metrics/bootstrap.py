@@ -1,0 +1,143 @@
+"""The paired bootstrap over tasks, for any statistic made of per-task sums."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from margin_jax.errors import InputError
+from margin_jax.metrics.rows import numbers, plain, ratio, segment_sum, whole
+
+# Past this many tasks, they are dealt at random into this many units, which are resampled in
+# their place. Sums keep their variance (to about 1%), and resampling stops growing with the log.
+MAX_UNITS = 16_384
+MAX_REPLICATES = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A value and its bootstrap replicates. Arithmetic pairs the replicates.
+
+    >>> a, b = Estimate(0.5, np.array([0.4, 0.6])), Estimate(0.25, np.array([0.2, 0.3]))
+    >>> a / b
+    Estimate(2, 95% interval 2 to 2)
+    """
+
+    value: float
+    replicates: np.ndarray  # NaN where a resample had nothing to score
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The percentile interval, widened if need be to hold the value."""
+        if not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, not {level}")
+        known = self.replicates[~np.isnan(self.replicates)]
+        if not known.size or math.isnan(self.value):
+            return math.nan, math.nan
+        # No interpolation, since a ratio's replicates may be infinite.
+        low = float(np.quantile(known, (1 - level) / 2, method="lower"))
+        high = float(np.quantile(known, (1 + level) / 2, method="higher"))
+        return min(low, self.value), max(high, self.value)
+
+    def _combine(self, other: Estimate | float, how: Callable[[Any, Any], Any]) -> Estimate:
+        value, replicates = (
+            (other.value, other.replicates) if isinstance(other, Estimate) else (other, other)
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Estimate(
+                float(how(np.float64(self.value), value)), how(self.replicates, replicates)
+            )
+
+    def __add__(self, other: Estimate | float) -> Estimate:
+        return self._combine(other, operator.add)
+
+    def __sub__(self, other: Estimate | float) -> Estimate:
+        return self._combine(other, operator.sub)
+
+    def __mul__(self, other: Estimate | float) -> Estimate:
+        return self._combine(other, operator.mul)
+
+    def __truediv__(self, other: Estimate | float) -> Estimate:
+        return self._combine(other, operator.truediv)
+
+    def __repr__(self) -> str:
+        low, high = self.interval()
+        return f"Estimate({self.value:.4g}, 95% interval {low:.4g} to {high:.4g})"
+
+
+class TaskBootstrap:
+    """One set of resamples of the tasks. Estimates made from it are paired.
+
+    Args:
+        task: The number of tasks, or an integer ``[..., task]`` array that says which task each
+            position holds. A task is drawn or left out as a whole, wherever it appears.
+        replicates: How many resamples to draw.
+        seed: Fixes the resamples.
+
+    >>> bootstrap = TaskBootstrap(100)
+    >>> first, second = np.arange(100) < 70, np.arange(100) < 60
+    >>> low, high = (bootstrap.mean(first) - bootstrap.mean(second)).interval()
+    >>> 0 < low < 0.1 < high
+    True
+    """
+
+    def __init__(self, task: Any, replicates: int = 1000, seed: int = 0) -> None:
+        replicates = whole("replicates", replicates, MAX_REPLICATES)
+        task = np.asarray(task)
+        if task.dtype.kind not in "iu":
+            raise InputError(f"task must be a count or hold integer codes, not {task.dtype}")
+        if task.ndim:
+            distinct, unit = np.unique(task, return_inverse=True)
+            tasks = len(distinct)
+        else:
+            tasks, unit = int(task), np.arange(task)
+        rng = np.random.default_rng(seed)
+        if tasks > MAX_UNITS:
+            unit = (rng.permutation(tasks) % MAX_UNITS)[unit]
+        units = max(min(tasks, MAX_UNITS), 1)
+        #: ``[..., task]``: the unit of resampling that each position belongs to.
+        self.unit: np.ndarray = unit
+        #: ``[1 + replicate, unit]``: how often each is drawn. Row 0 is the sample itself.
+        self.weights = np.ones((1 + replicates, units), np.uint8)
+        for row in self.weights[1:]:
+            row[:] = np.bincount(rng.integers(units, size=units), minlength=units)
+
+    def resample(self, sums: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
+        """Weigh ``[..., unit]`` sums, of all units or those listed: ``[..., 1 + replicate]``."""
+        flat = sums.reshape(math.prod(sums.shape[:-1]), sums.shape[-1])
+        every = units is None or np.array_equal(units, np.arange(self.weights.shape[1]))
+        step = max(2**21 // max(flat.shape[1], 1), 1)
+        totals = np.empty((len(flat), len(self.weights)))
+        for start in range(0, len(self.weights), step):
+            weights = self.weights[start : start + step]
+            weights = weights if every else weights.take(units, 1)
+            totals[:, start : start + step] = flat @ weights.astype(float).T
+        return totals.reshape(*sums.shape[:-1], len(self.weights))
+
+    def by_unit(self, values: Any) -> np.ndarray:
+        """Sum ``[..., task]`` values into ``[unit]``."""
+        values = np.asarray(numbers("values", values), float)
+        if values.shape[max(values.ndim - self.unit.ndim, 0) :] != self.unit.shape:
+            raise InputError(f"values have shape {values.shape}, the tasks {self.unit.shape}")
+        unit = np.broadcast_to(self.unit, values.shape)
+        return segment_sum(values.ravel(), unit.ravel(), self.weights.shape[1])
+
+    def ratio(self, total: Any, count: Any) -> Estimate:
+        """``Σ total / Σ count``, from two ``[..., task]`` arrays."""
+        sums = np.stack([self.by_unit(total), self.by_unit(count)])
+        return estimate(ratio(*self.resample(sums)))
+
+    def mean(self, values: Any) -> Estimate:
+        """The mean of ``[..., task]`` values, skipping NaN."""
+        values = np.asarray(numbers("values", values), float)
+        known = ~np.isnan(values)
+        return self.ratio(np.where(known, values, 0), known)
+
+
+def estimate(values: np.ndarray) -> Estimate:
+    """From a statistic's ``[1 + replicate]`` values, the sample's own first."""
+    return Estimate(plain(values[0]), values[1:])

@@ -1,0 +1,138 @@
+"""Paired intervals on several methods' metrics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from margin_jax.errors import InputError
+from margin_jax.metrics.bootstrap import Estimate, TaskBootstrap, estimate
+from margin_jax.metrics.ranking import pair_sums
+from margin_jax.metrics.rows import MAX_BINS, checked, ratio, segment_sum, whole
+from margin_jax.metrics.totals import ece_from_sums, sums
+
+_CHUNK = 2**17  # entries summed at a time
+
+
+def paired_intervals(
+    predictions: Mapping[str, Any],
+    correct: Any,
+    bins: int = 10,
+    *,
+    task: Any = None,
+    means: Mapping[str, Mapping[str, Any]] | None = None,
+    replicates: int = 1000,
+    seed: int = 0,
+) -> dict[str, dict[str, Estimate]]:
+    """Score each method on the same resamples of the tasks.
+
+    Args:
+        predictions: Each method's ``[..., task, slot]`` confidences. Leading axes are shuffles.
+        correct: The outcomes, in the same shape.
+        bins: For the two ECEs.
+        task: Integer ``[..., task]``: which task each position holds. By default a position
+            holds the same task in every shuffle, so pass this whenever the orders differ.
+        means: ``{metric: {method: [..., task] values}}``, further values to average over the
+            tasks, skipping NaN. These methods need not be among the predictions.
+        replicates: How many resamples to draw.
+        seed: Fixes the resamples.
+
+    Returns:
+        ``{method: {metric: Estimate}}``, with ``ece`` (the mean over shuffles), ``pooled_ece``,
+        ``brier``, ``log_loss``, ``pairwise_resolution`` and the metrics named in ``means``.
+
+    >>> correct = np.random.default_rng(0).random((500, 4)) < 0.6
+    >>> methods = {"raw": np.full((500, 4), 0.9), "flat": np.full((500, 4), 0.6)}
+    >>> scores = paired_intervals(methods, correct)
+    >>> low, high = (scores["raw"]["brier"] - scores["flat"]["brier"]).interval()
+    >>> 0 < low < 0.09 < high
+    True
+    """
+    bins = whole("bins", bins, MAX_BINS)
+    shape = np.shape(next(iter(predictions.values()), correct))
+    if len(shape) < 2:
+        raise InputError(f"the predictions have shape {shape}, not [..., task, slot]")
+    if task is not None and np.shape(task) not in (shape[:-1], shape[-2:-1]):
+        raise InputError(f"task has shape {np.shape(task)}, the predictions {shape}")
+    bootstrap = TaskBootstrap(shape[-2] if task is None else task, replicates, seed)
+    pairs = [_checked(name, values, correct, shape) for name, values in predictions.items()]
+    scores = dict(zip(predictions, _score(pairs, bootstrap, bins) if pairs else [], strict=True))
+    for metric, methods in (means or {}).items():
+        for name, values in methods.items():
+            scores.setdefault(name, {})[metric] = bootstrap.mean(values)
+    return scores
+
+
+def _checked(name: str, values: Any, correct: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    try:
+        if np.shape(values) != shape:
+            raise InputError(f"confidence has shape {np.shape(values)}, the first method's {shape}")
+        return checked(values, correct)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _score(
+    pairs: list[tuple[np.ndarray, np.ndarray]], bootstrap: TaskBootstrap, bins: int
+) -> list[dict[str, Estimate]]:
+    """Reduce each shuffle to sums by unit; only the mean ECE needs them resampled apart."""
+    shape = pairs[0][0].shape
+    draws, units = bootstrap.weights.shape
+    unit = np.broadcast_to(bootstrap.unit, shape[:-1])
+    whole_log = np.zeros((bins + 5, len(pairs), units))
+    ece, scored = np.zeros((2, len(pairs), draws))
+    several = math.prod(shape[:-2]) > 1
+    for shuffle in np.ndindex(shape[:-2]):
+        present, local = np.unique(unit[shuffle], return_inverse=True)
+        columns = np.stack(
+            [_by_unit(c[shuffle], o[shuffle], local, len(present), bins) for c, o in pairs], 1
+        )
+        whole_log[..., present] += columns
+        if several:
+            totals = bootstrap.resample(columns[: bins + 1], present)
+            ece += np.nan_to_num(ece_from_sums(totals[:bins], totals[bins]))
+            scored += totals[bins] > 0
+    totals = bootstrap.resample(whole_log)
+    count, squared, log, wins, contests = totals[bins:]
+    pooled = ece_from_sums(totals[:bins], count)
+    metrics = {
+        "ece": map(_recentred, ratio(ece, scored) if several else pooled),
+        "pooled_ece": map(_recentred, pooled),
+        "brier": map(estimate, ratio(squared, count)),
+        "log_loss": map(estimate, ratio(log, count)),
+        "pairwise_resolution": map(estimate, ratio(wins, contests)),
+    }
+    return [dict(zip(metrics, row, strict=True)) for row in zip(*metrics.values(), strict=True)]
+
+
+def _by_unit(
+    confidence: np.ndarray, correct: np.ndarray, unit: np.ndarray, units: int, bins: int
+) -> np.ndarray:
+    """``[bins + 5, unit]``: the gaps, count, squared error, log loss, pairs won and pairs."""
+    columns = np.zeros((bins + 5, units))
+    step = max(_CHUNK // max(confidence.shape[-1], 1), 1)
+    for start in range(0, len(unit), step):
+        c, o, code = (array[start : start + step] for array in (confidence, correct, unit))
+        part = sums(c, o, bins, group=code[:, None], groups=units)
+        contests = (segment_sum(values, code, units) for values in pair_sums(c, o))
+        columns += np.vstack([part.gap, part.n, part.squared, part.log, *contests])
+    return columns
+
+
+def _recentred(values: np.ndarray) -> Estimate:
+    """Move an ECE's replicates so that their median is the estimate.
+
+    Resampling adds noise to every bin, and the absolute value turns noise into error, so a
+    well-calibrated method's replicates can all lie above its estimate. Those above the median
+    are shifted; those below are scaled, which keeps them positive and ratios finite.
+    """
+    value, replicates = values[0], values[1:]
+    known = replicates[~np.isnan(replicates)]
+    median = np.median(known) if known.size else np.nan
+    scaled = replicates * ratio(value, median, 0)
+    return Estimate(
+        float(value), np.where(replicates < median, scaled, replicates - median + value)
+    )

@@ -1,0 +1,149 @@
+"""How well confidence orders right answers above wrong ones."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from margin_jax.errors import InputError
+from margin_jax.metrics.ranks import rank, runs
+from margin_jax.metrics.rows import (
+    Rows,
+    checked,
+    group_codes,
+    numbers,
+    plain,
+    ratio,
+    segment_sum,
+    widen,
+)
+from margin_jax.stream.layout import AnyArray, check_unit, namespace
+
+
+def auroc(
+    confidence: Any, correct: Any, *, group: Any = None, groups: int | None = None
+) -> AnyArray:
+    """The chance that a right answer is more confident than a wrong one; a tie counts ½.
+
+    With graded outcomes a pair weighs the difference of its outcomes. NaN if all are equal.
+
+    >>> auroc([0.9, 0.8, 0.8, 0.1], [1, 1, 0, 0])
+    0.875
+    """
+    rows = Rows(confidence, correct, group, groups)
+
+    def lead(values: AnyArray) -> AnyArray:
+        """Σ over pairs of (o_i - o_j) sign(v_i - v_j), over twice the number of rows."""
+        ranked = rank(rows, values)
+        ordered = rows.take(ranked.order)
+        return ordered.total(ordered.correct * (ranked.quantile() - 0.5))
+
+    return plain(0.5 + ratio(lead(rows.confidence), lead(rows.correct)) / 2)
+
+
+def pair_sums(confidence: Any, correct: Any) -> tuple[AnyArray, AnyArray]:
+    """Each task's pairs won by the right answer (a tie is ½), and its pairs: ``[..., task]``.
+
+    >>> pair_sums([[0.9, 0.9, 0.2]], [[1, 0, 0]])
+    (array([1.5]), array([2.]))
+    """
+    stated, outcome = checked(confidence, correct)
+    if stated.ndim < 2:
+        raise InputError(f"confidence has shape {stated.shape}, not [..., task, agent]")
+    xp = namespace(stated)
+    known = ~(xp.isnan(stated) | xp.isnan(outcome))
+    outcome = widen(xp.where(known, outcome, 0))
+    size = known.sum(-1, keepdims=True)
+
+    def lead(values: AnyArray) -> AnyArray:
+        """Σ over a task's pairs of (o_i - o_j) sign(v_i - v_j), from ranks."""
+        values = xp.where(known, values, 2)
+        order = xp.argsort(values, axis=-1)
+        start, stop = runs(xp.take_along_axis(values, order, -1))
+        return (xp.take_along_axis(outcome, order, -1) * (start + stop - size)).sum(-1)
+
+    pairs = lead(outcome)
+    return (pairs + lead(stated)) / 2, pairs
+
+
+def pairwise_resolution(
+    confidence: Any, correct: Any, *, group: Any = None, groups: int | None = None
+) -> AnyArray:
+    """Among pairs of responses to one task with one right, the share where it is more confident.
+
+    Arrays are ``[..., task, agent]``, and ``group`` has one code per task. A tie counts ½. With
+    graded outcomes a pair weighs the difference of its outcomes.
+
+    >>> pairwise_resolution([[0.9, 0.6], [0.7, 0.7]], [[1, 0], [0, 1]])
+    0.75
+    """
+    return _over_tasks(*pair_sums(confidence, correct), group, groups)
+
+
+def selection_accuracy(outcome: Any, *, group: Any = None, groups: int | None = None) -> AnyArray:
+    """The mean outcome of the chosen answers, ``[..., task]``, over tasks where it is known.
+
+    >>> selection_accuracy([1, 0, np.nan, 0.5])
+    0.5
+    """
+    outcome = numbers("outcome", outcome)
+    check_unit("outcome", outcome)
+    xp = namespace(outcome)
+    known = ~xp.isnan(outcome)
+    return _over_tasks(xp.where(known, widen(outcome), 0), known, group, groups)
+
+
+def _over_tasks(total: AnyArray, count: AnyArray, group: Any, groups: int | None) -> AnyArray:
+    if group is None:
+        return plain(ratio(total.sum(), count.sum()))
+    codes, groups = group_codes(group, groups, total.shape)
+    codes = namespace(codes).maximum(codes + 1, 0)  # skipped tasks go to a spare first cell
+    return ratio(*(segment_sum(v.ravel(), codes, groups + 1)[1:] for v in (total, count)))
+
+
+class RiskCoverage(NamedTuple):
+    """One point per response, most confident first. When traced, NaN pads the skipped ones."""
+
+    coverage: AnyArray  # the share of responses kept
+    risk: AnyArray  # the error rate among them
+    threshold: AnyArray  # the lowest confidence kept
+
+
+def risk_coverage(confidence: Any, correct: Any) -> RiskCoverage:
+    """The error rate of the k most confident responses, for every k.
+
+    Within a tie it is the expected rate under a random order.
+
+    >>> risk_coverage([0.9, 0.6, 0.6, 0.3], [1, 1, 0, 0]).risk.round(3)
+    array([0.   , 0.25 , 0.333, 0.5  ])
+    """
+    rows, kept, risk = _risks(Rows(confidence, correct))
+    curve = (ratio(kept, rows.count), risk, rows.confidence)
+    return RiskCoverage(*(rows.xp.where(rows.known, values, np.nan) for values in curve))
+
+
+def aurc(
+    confidence: Any, correct: Any, *, group: Any = None, groups: int | None = None
+) -> AnyArray:
+    """The area under the risk-coverage curve: its mean risk. Lower is better.
+
+    >>> round(aurc([0.9, 0.6, 0.6, 0.3], [1, 1, 0, 0]), 4)
+    0.2708
+    """
+    rows, _, risk = _risks(Rows(confidence, correct, group, groups))
+    return rows.mean(risk * rows.known)
+
+
+def _risks(rows: Rows) -> tuple[Rows, AnyArray, AnyArray]:
+    """The rows, most confident first; how many of its group each row completes; their risk."""
+    xp = rows.xp
+    ranked = rank(rows, -rows.confidence)
+    rows = rows.take(ranked.order)
+    errors = xp.pad(xp.cumsum(rows.known - rows.correct), (1, 0))
+    position = xp.arange(1, len(errors))
+    within = (position - ranked.start) / (ranked.stop - ranked.start)
+    before = errors[ranked.start]
+    expected = before - errors[ranked.first] + within * (errors[ranked.stop] - before)
+    kept = position - ranked.first
+    return rows, kept, expected / kept

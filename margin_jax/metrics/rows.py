@@ -1,0 +1,199 @@
+"""Checked inputs, and sums over them: in NumPy and float64 on the host, in JAX when traced."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from margin_jax.bins import bin_edges, bin_index
+from margin_jax.errors import InputError
+from margin_jax.stream.layout import AnyArray, check_size, check_unit, is_traced, namespace
+
+MAX_BINS = 10_000
+_BLOCK = 4096
+
+
+def numbers(name: str, values: Any) -> AnyArray:
+    """An array of real numbers in its own dtype, and on its own device."""
+    if isinstance(values, jax.Array):
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    try:
+        try:
+            array = np.asarray(values)
+        except jax.errors.TracerArrayConversionError:
+            return jnp.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return array.astype(float) if array.dtype.kind in "OSUT" else array
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+
+
+def paired(confidence: Any, correct: Any) -> tuple[AnyArray, AnyArray]:
+    """Two arrays of one shape. ``[task, agent]`` outcomes may serve a batch of predictions."""
+    stated, outcome = numbers("confidence", confidence), numbers("correct", correct)
+    if not jnp.issubdtype(stated.dtype, jnp.floating):
+        stated = namespace(stated).asarray(stated, float)
+    if outcome.shape != stated.shape:
+        if outcome.ndim < 2 or outcome.shape != stated.shape[-outcome.ndim :]:
+            raise InputError(f"correct has shape {outcome.shape}, confidence {stated.shape}")
+        outcome = namespace(outcome).broadcast_to(outcome, stated.shape)
+    return stated, outcome
+
+
+def checked(confidence: Any, correct: Any) -> tuple[AnyArray, AnyArray]:
+    """As ``paired``, refusing values outside [0, 1]; NumPy arrays unless either is traced."""
+    stated, outcome = paired(confidence, correct)
+    check_unit("confidence", stated)
+    check_unit("correct", outcome)
+    xp = namespace(stated, outcome)
+    return xp.asarray(stated), xp.asarray(outcome)
+
+
+def whole(name: str, value: Any, most: int) -> int:
+    """A static integer from 1 to ``most``."""
+    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+    return operator.index(value)
+
+
+def widen(values: AnyArray) -> AnyArray:
+    """float64 on the host; when traced, at least float32."""
+    if is_traced(values):
+        return values.astype(jnp.promote_types(values.dtype, jnp.float32))
+    return np.asarray(values, np.float64)
+
+
+def ratio(total: AnyArray, count: AnyArray, empty: float = np.nan) -> AnyArray:
+    """``total / count``, or ``empty`` where the count is 0, with no warning or NaN gradient."""
+    xp = namespace(total, count)
+    return xp.where(count != 0, total / xp.where(count != 0, count, 1), empty)
+
+
+def plain(value: AnyArray) -> AnyArray:
+    """A concrete scalar as a Python number; anything else as it is."""
+    return value if is_traced(value) or np.ndim(value) else np.asarray(value).item()
+
+
+def segment_sum(values: AnyArray, index: AnyArray, size: int) -> AnyArray:
+    """Sum flat ``values`` into ``size`` cells. Booleans are counted in integers."""
+    if not is_traced((values, index)):
+        if values.dtype == bool:
+            return np.bincount(index if values.all() else index[values], minlength=size)
+        return np.bincount(index, values, size).astype(float, copy=False)
+    if values.dtype == bool:
+        return jax.ops.segment_sum(values.astype(int), index, size)
+    # A scatter adds one value at a time, which drifts in float32. Multiples of 1/256 add
+    # exactly within a block, and what is left of each value is too small to matter.
+    block = max(_BLOCK, size)
+    blocks = -(-len(values) // block)
+    cell = jnp.arange(len(values)) // block * size + index
+    coarse = jnp.round(values * 256) / 256
+    parts = jax.ops.segment_sum(jnp.stack([coarse, values - coarse], -1), cell, blocks * size)
+    return parts.reshape(blocks, size, 2).sum(0).sum(-1)
+
+
+class Rows:
+    """Flat, checked responses. One that is skipped has ``known`` False and holds zeros."""
+
+    def __init__(
+        self, confidence: Any, correct: Any, group: Any = None, groups: int | None = None
+    ) -> None:
+        stated, outcome = checked(confidence, correct)
+        self.group, self.groups = None, 1
+        if group is not None:
+            self.group, self.groups = group_codes(group, groups, stated.shape)
+        self.xp = xp = namespace(stated, self.group)
+        stated, outcome = xp.ravel(stated), xp.ravel(outcome)
+        self.known = ~(xp.isnan(stated) | xp.isnan(outcome))
+        if self.group is not None:
+            self.known &= self.group >= 0
+        if xp is jnp:
+            stated, outcome = xp.where(self.known, stated, 0), xp.where(self.known, outcome, 0)
+            self.group = None if self.group is None else xp.maximum(self.group, 0)
+        elif not self.known.all():
+            stated, outcome, self.group, self.known = jax.tree.map(
+                lambda column: column[self.known], (stated, outcome, self.group, self.known)
+            )
+        self.stated = stated  # in the input's dtype, for binning
+        self.confidence = widen(stated)
+        self.correct = outcome.astype(self.confidence.dtype, copy=False)
+
+    @property
+    def gap(self) -> AnyArray:
+        """Outcome minus confidence."""
+        return self.correct - self.confidence
+
+    @cached_property
+    def count(self) -> AnyArray:
+        """How many rows are known, in all or by group."""
+        return self.total(self.known)
+
+    def take(self, order: AnyArray) -> Rows:
+        """The same rows in another order."""
+        rows = copy.copy(self)
+        for name in ("stated", "confidence", "correct", "known", "group"):
+            if (column := getattr(self, name)) is not None:
+                setattr(rows, name, column[order])
+        return rows
+
+    def bin(self, bins: int) -> AnyArray:
+        """Each row's equal-width bin."""
+        bins = whole("bins", bins, MAX_BINS)
+        if self.xp is jnp:
+            return bin_index(self.stated, bins)
+        edges = bin_edges(bins, self.stated.dtype)
+        edges[-1] = np.inf
+        if self.stated.itemsize < 4:  # so coarse that edges may coincide
+            return np.searchsorted(edges, self.stated, side="right") - 1
+        nearest = (self.stated * bins + 0.5).astype(np.intp)
+        return nearest - (self.stated < edges[nearest])
+
+    def total(self, values: AnyArray) -> AnyArray:
+        """Sum one value per row: a scalar, or ``[group]``."""
+        if self.group is None:
+            return values.sum()
+        return segment_sum(values, self.group, self.groups)
+
+    def mean(self, values: AnyArray) -> AnyArray:
+        """Average one value per row, which must be 0 in skipped rows."""
+        return plain(ratio(self.total(values), self.count))
+
+    def binned(self, values: AnyArray, index: AnyArray, bins: int) -> AnyArray:
+        """Sum one value per row by ``index``: ``[bin]``, or ``[bin, group]``."""
+        if self.group is None:
+            return segment_sum(values, index, bins)
+        check_size((bins, self.groups), 0)
+        cell = index.astype(int) * self.groups + self.group
+        return segment_sum(values, cell, bins * self.groups).reshape(bins, self.groups)
+
+
+def group_codes(group: Any, groups: int | None, shape: tuple[int, ...]) -> tuple[AnyArray, int]:
+    """One checked group code for each flat row, and the number of groups."""
+    xp = namespace(group)
+    codes = xp.asarray(group)
+    if codes.dtype.kind not in "iub":
+        raise InputError(f"group must hold integer codes (-1 to skip), not {codes.dtype}")
+    if xp is np:
+        needed = int(codes.max(initial=0)) + 1
+        if groups is not None and needed > groups:
+            raise InputError(f"group holds the code {needed - 1}, but groups is {groups}")
+        groups = groups or needed
+    elif groups is None:
+        raise InputError("pass groups, the number of groups, when the codes are traced")
+    try:
+        codes = xp.broadcast_to(codes.astype(int), shape)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"group has shape {codes.shape}, confidence {shape}; "
+            "for one code per task pass group[..., None]"
+        ) from None
+    return codes.ravel(), whole("groups", groups, 30_000_000)
