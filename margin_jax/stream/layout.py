@@ -76,6 +76,12 @@ def check_unit(name: str, values: AnyArray) -> None:
         raise InputError(f"{name}[{', '.join(map(str, at))}] is {values[at]:g}, outside [0, 1]")
 
 
+def numbered_agents(count: int) -> tuple[str, ...]:
+    """Names for unnamed agents, padded so that they sort in order."""
+    width = len(str(count - 1))
+    return tuple(f"agent_{i:0{width}}" for i in range(count))
+
+
 def name_rank(agents: Sequence[str] | None) -> np.ndarray | None:
     """Each agent's place in sorted order, which breaks ties. None if already sorted."""
     if agents is None or list(agents) == sorted(agents):

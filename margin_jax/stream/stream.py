@@ -19,6 +19,7 @@ from margin_jax.stream.layout import (
     check_unit,
     name_rank,
     namespace,
+    numbered_agents,
     pack,
     spread,
 )
@@ -82,7 +83,7 @@ class Stream:
         check_size(stated.shape, n_agents)
         absent = xp.isnan(stated)
         if labels is not None:
-            labels = _labels(xp.where(absent, -1, labels))
+            labels = _labels(labels, absent)
 
         names, context = Names(), None
         if agents is not None:
@@ -168,9 +169,8 @@ class Stream:
 
     @property
     def agents(self) -> tuple[str, ...]:
-        """The agents' names. Unnamed agents are numbered so that they sort in order."""
-        width = len(str(self.n_agents - 1))
-        return self.names.agents or tuple(f"agent_{i:0{width}}" for i in range(self.n_agents))
+        """The agents' names; ``agent_0`` and so on if none were given."""
+        return self.names.agents or numbered_agents(self.n_agents)
 
     @property
     def tasks(self) -> np.ndarray:
@@ -340,16 +340,15 @@ def _floats(name: str, values: Any, dtype: np.dtype | None) -> AnyArray:
     return array
 
 
-def _labels(answer: AnyArray) -> AnyArray | None:
+def _labels(answer: AnyArray, absent: AnyArray = False) -> AnyArray | None:
     """Checked int32 labels, or None if no response has an answer."""
     if answer.dtype.kind not in "iu":
         raise InputError(f"answer must hold integer labels (-1 for none), not {answer.dtype}")
-    if isinstance(answer, np.ndarray):
-        if answer.min(initial=-1) < -1 or answer.max(initial=-1) >= 2**31:
-            raise InputError("answer labels must lie between -1 (none) and 2**31 - 1")
-        if answer.max(initial=-1) < 0:
-            return None
-    return answer.astype(np.int32)
+    concrete = isinstance(answer, np.ndarray)
+    if concrete and (answer.min(initial=0) < -1 or answer.max(initial=0) >= 2**31):
+        raise InputError("answer labels must lie between -1 (none) and 2**31 - 1")
+    answer = namespace(answer).where(absent, -1, answer.astype(np.int32))
+    return None if concrete and answer.max(initial=-1) < 0 else answer
 
 
 def _one_each(name: str, values: Any, count: int) -> np.ndarray:

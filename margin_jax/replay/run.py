@@ -1,0 +1,75 @@
+"""The result of a replay."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from margin_jax.calibrators.base import Prediction, PyTree
+from margin_jax.replay.state import ReplayState
+from margin_jax.selection import Selection, most_confident, weighted_vote
+from margin_jax.stream import Stream
+from margin_jax.stream.layout import AnyArray, is_traced
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """Predictions for every response, each made before its outcome was used.
+
+    Attributes:
+        stream: What was replayed.
+        slots: The predictions, laid out like ``stream.slots``.
+        state: What has been learned by the end.
+        history: With ``trace=True``, the calibrator's state after each task.
+    """
+
+    stream: Stream
+    slots: Prediction
+    state: ReplayState
+    history: PyTree = None
+
+    @property
+    def calibrated(self) -> AnyArray:
+        """``[..., task, agent]``; NaN where there was no response."""
+        return self.stream.dense(self.slots.calibrated)
+
+    @property
+    def interval(self) -> tuple[AnyArray, AnyArray] | None:
+        """The lower and upper ends around ``calibrated``, if the calibrator gives them."""
+        return jax.tree.map(self.stream.dense, self.slots.interval)
+
+    @property
+    def selection(self) -> Selection:
+        """The choice on each task, with its outcome and ties. Computed on first use."""
+        if (found := vars(self).get("_selection")) is None:
+            if self.slots.score is None:
+                found = weighted_vote(self.stream, self.slots.calibrated)
+            else:
+                found = most_confident(self.stream, self.slots.score)
+            if not is_traced(found):
+                vars(self)["_selection"] = found
+        return found
+
+    @property
+    def selected(self) -> Array:
+        """``[..., task]``: an agent that gave the chosen answer, or -1 to abstain."""
+        return self.selection.agent
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """One row per response, with names, the calibrated value, and whether it was selected."""
+        columns: dict[str, Any] = {"calibrated": self.slots.calibrated}
+        if self.slots.interval is not None:
+            columns["low"], columns["high"] = self.slots.interval
+        columns["selected"] = self.stream.slot_agent == np.asarray(self.selected)[..., None]
+        return self.stream.to_dataframe(**columns)
+
+    def __repr__(self) -> str:
+        return f"Run({self.stream!r})"
