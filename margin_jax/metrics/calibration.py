@@ -11,10 +11,11 @@ import numpy as np
 
 from margin_jax.bins import bin_edges
 from margin_jax.errors import InputError
+from margin_jax.metrics.large import MIN_ROWS, gap_sums
 from margin_jax.metrics.ranks import rank
 from margin_jax.metrics.rows import MAX_BINS, Rows, paired, plain, ratio, whole
 from margin_jax.metrics.totals import ece_from_sums
-from margin_jax.stream.layout import AnyArray
+from margin_jax.stream.layout import AnyArray, is_traced
 
 
 def ece(
@@ -29,7 +30,10 @@ def ece(
     >>> ece([[0.9, 0.6], [0.9, 0.6]], [[1, 0], [1, 1]], group=[0, 1]).round(6)
     array([0.1, 0.1])
     """
-    rows = Rows(confidence, correct, group, groups)
+    stated, outcome = paired(confidence, correct)
+    if group is None and stated.size >= MIN_ROWS and not is_traced((stated, outcome)):
+        return ece_from_sums(*gap_sums(stated, outcome, whole("bins", bins, MAX_BINS)))
+    rows = Rows(stated, outcome, group, groups)
     return ece_from_sums(rows.binned(rows.gap, rows.bin(bins), bins), rows.count)
 
 

@@ -18,7 +18,7 @@ from margin_jax.metrics.rows import (
     segment_sum,
     widen,
 )
-from margin_jax.stream.layout import AnyArray, check_unit, namespace
+from margin_jax.stream.layout import AnyArray, check_unit, is_traced, namespace
 
 
 def auroc(
@@ -32,6 +32,8 @@ def auroc(
     0.875
     """
     rows = Rows(confidence, correct, group, groups)
+    if group is None and _binary(rows.correct):
+        return plain(ratio(*_binary_pair_sums(rows.stated, rows.correct, rows.known)))
 
     def lead(values: AnyArray) -> AnyArray:
         """Σ over pairs of (o_i - o_j) sign(v_i - v_j), over twice the number of rows."""
@@ -54,6 +56,8 @@ def pair_sums(confidence: Any, correct: Any) -> tuple[AnyArray, AnyArray]:
     xp = namespace(stated)
     known = ~(xp.isnan(stated) | xp.isnan(outcome))
     outcome = widen(xp.where(known, outcome, 0))
+    if _binary(outcome):
+        return _binary_pair_sums(stated, outcome, known)
     size = known.sum(-1, keepdims=True)
 
     def lead(values: AnyArray) -> AnyArray:
@@ -65,6 +69,29 @@ def pair_sums(confidence: Any, correct: Any) -> tuple[AnyArray, AnyArray]:
 
     pairs = lead(outcome)
     return (pairs + lead(stated)) / 2, pairs
+
+
+def _binary(outcome: AnyArray) -> bool:
+    return not is_traced(outcome) and bool(((outcome == 0) | (outcome == 1)).all())
+
+
+def _binary_pair_sums(
+    confidence: np.ndarray, correct: np.ndarray, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The usual case of ``pair_sums``, several times faster: it sorts values, not indices.
+
+    Floats from 0 to 1 sort as their bits do, which leaves room for the outcome as a last bit.
+    Flipping that bit and sorting again breaks every tie the other way.
+    """
+    bits = np.abs(confidence, dtype=np.float64).view(np.uint64)
+    keys = np.ascontiguousarray(np.where(known, bits << 1 | (correct == 1), np.uint64(2**63)))
+    position, places = np.arange(keys.shape[-1], dtype=float), 0.0
+    for right in (1, 0):
+        keys.sort(-1)
+        places += np.einsum("...i,i", keys & 1 == right, position) / 2
+        keys ^= 1
+    rights = np.einsum("...i->...", correct)
+    return places - rights * (rights - 1) / 2, rights * (known.sum(-1) - rights)
 
 
 def pairwise_resolution(

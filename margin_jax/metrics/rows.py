@@ -111,7 +111,7 @@ class Rows:
         self.group, self.groups = None, 1
         if group is not None:
             self.group, self.groups = group_codes(group, groups, stated.shape)
-        self.xp = xp = namespace(stated, self.group)
+        self.xp = xp = namespace(stated, outcome, self.group)
         stated, outcome = xp.ravel(stated), xp.ravel(outcome)
         self.known = ~(xp.isnan(stated) | xp.isnan(outcome))
         if self.group is not None:
