@@ -1,0 +1,50 @@
+"""Random numbers addressed by (seed, task, agent, purpose), with no state to carry.
+
+Each draw is a hash of its address, so a seed gives the same numbers in any tile, on any device
+and in any order. The hash is a few integer operations, which fuse into the surrounding loop.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+GOLDEN = 0x9E3779B9
+
+
+def mix(x: Array) -> Array:
+    """MurmurHash3's finaliser: a bijection of 32 bits in which every bit moves every other."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def task_key(seed: Array, task: Array) -> Array:
+    """One key for each task of a run. No two tasks of a run share one."""
+    key = mix(seed + np.uint32(GOLDEN))
+    return mix(mix(task.astype(jnp.uint32) ^ key) + mix(key))
+
+
+def agent_key(seed: Array, agent: Array) -> Array:
+    """One key for each agent of a run."""
+    return mix(mix(~seed) + agent.astype(jnp.uint32))
+
+
+def uniform(key: Array, purpose: int) -> Array:
+    """A float32 strictly between 0 and 1, independent from one key or purpose to the next."""
+    bits = mix(key + np.uint32(purpose * GOLDEN % 2**32))
+    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def normal(key: Array, purpose: int) -> Array:
+    """A standard normal float32."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, purpose) - 1)
+
+
+def normal_cdf(x: Array) -> Array:
+    """Φ, accurate to float32's spacing near 1."""
+    return jnp.clip(0.5 + 0.5 * jax.lax.erf(x * math.sqrt(0.5)), 0, 1)
