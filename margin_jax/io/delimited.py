@@ -1,0 +1,153 @@
+"""CSV and its relatives. Every cell is loaded as text, so ``007`` and ``NA`` stay as typed."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.csv
+
+from margin_jax.errors import InputError
+from margin_jax.io.table import Table, shown
+from margin_jax.io.writing import unescape
+
+_SEPARATORS = ",;\t|"
+_HEADER_LINES = 30  # how far down the header may lie
+_HEADER_BYTES = 1 << 21
+_BLOCK_BYTES = 1 << 22
+_LONGEST_ROW = 1 << 28
+
+
+def delimited_table(name: str, data: bytes, known: Callable[[str], bool]) -> Table:
+    """Find the header and the separator by the column names that are ``known``."""
+    header, separator, start, line = _find_header(name, data, known)
+    body = _Body(name, data, start, line, separator, len(header))
+    header = unescape(pa.array(header, pa.string())).to_pylist()
+    return Table(name, header, body.load, body.locate, escaped=True)
+
+
+def not_utf8(name: str) -> InputError:
+    """The error for a file in another encoding."""
+    return InputError(f"{name} is not UTF-8 text; save it as UTF-8 ('CSV UTF-8' in Excel)")
+
+
+def _find_header(
+    name: str, data: bytes, known: Callable[[str], bool]
+) -> tuple[list[str], str, int, int]:
+    """The header's cells, the separator, and the bytes and lines that come before the rows."""
+    top = data[:_HEADER_BYTES]
+    if b"\0" in top[:256]:
+        raise not_utf8(name)
+    bom = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
+    # Latin-1 maps bytes to characters one to one, which keeps the offsets.
+    lines = list(islice(io.StringIO(top[bom:].decode("latin-1"), newline=""), 2 * _HEADER_LINES))
+    options = []
+    for first in range(min(len(lines), _HEADER_LINES)):
+        for separator in _SEPARATORS:
+            with _reader(lines[first:], separator, skipinitialspace=True) as reader:
+                cells = [cell.encode("latin-1") for cell in next(reader)]
+                if any(cell.strip() for cell in cells):
+                    score = sum(known(cell.decode(errors="replace")) for cell in cells)
+                    rank = (score if len(cells) > 1 else 0, -first, len(cells))
+                    options.append((rank, cells, separator, first + reader.line_num))
+    if not options:
+        raise InputError(f"{name} is empty")
+    _, cells, separator, line = max(options, key=lambda option: option[0])
+    try:
+        header = [cell.decode().strip() for cell in cells]
+    except UnicodeDecodeError:
+        raise not_utf8(name) from None
+    return header, separator, bom + sum(map(len, lines[:line])), line
+
+
+@contextmanager
+def _reader(lines: list[str] | io.TextIOWrapper, separator: str, **options: bool) -> Iterator:
+    limit = csv.field_size_limit(_LONGEST_ROW)
+    try:
+        yield csv.reader(lines, delimiter=separator, **options)  # type: ignore[arg-type]
+    finally:
+        csv.field_size_limit(limit)
+
+
+class _Body:
+    """The rows under a header. Arrow parses them; ``csv`` finds the line when one is at fault."""
+
+    def __init__(
+        self, name: str, data: bytes, start: int, line: int, separator: str, width: int
+    ) -> None:
+        self.name, self.data, self.start, self.line = name, data, start, line
+        self.separator, self.width = separator, width
+
+    def load(self, positions: list[int]) -> list[pa.ChunkedArray]:
+        if self.start == len(self.data):
+            return [pa.chunked_array([], pa.string()) for _ in positions]
+        quoted = self.data.find(b'"', self.start) >= 0
+        if quoted and self.data.count(b'"', self.start) % 2:
+            self._check(strict=True)  # Arrow would take the rest of the file for one cell
+        try:
+            return self._parse(positions, quoted, _BLOCK_BYTES)
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                raise not_utf8(self.name) from None
+        self._check(strict=False)
+        try:
+            return self._parse(positions, quoted, _LONGEST_ROW)
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{self.name}: {error}") from None
+
+    def locate(self, row: int) -> str:
+        return f"line {next(islice(self._records(strict=False), row, None))[0]}"
+
+    def _parse(self, positions: list[int], quoted: bool, block: int) -> list[pa.ChunkedArray]:
+        wanted = [str(position) for position in positions]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(self.data).slice(self.start)),
+            pyarrow.csv.ReadOptions(column_names=[*map(str, range(self.width))], block_size=block),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=quoted,
+                invalid_row_handler=self._skip_if_blank if block == _LONGEST_ROW else None,
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        ).columns
+
+    def _skip_if_blank(self, row: pyarrow.csv.InvalidRow) -> str:
+        return "error" if row.text.replace(self.separator, "").strip() else "skip"
+
+    def _records(self, strict: bool) -> Iterator[tuple[int, list[str]]]:
+        """Each row that Arrow keeps or refuses, with the line on which it starts."""
+        file = io.BytesIO(self.data)
+        file.seek(self.start)
+        text = io.TextIOWrapper(file, "utf-8", errors="replace", newline="")
+        with _reader(text, self.separator, strict=strict) as reader:
+            line = self.line + 1
+            try:
+                for cells in reader:
+                    if len(cells) == self.width or "".join(cells).strip():
+                        yield line, cells
+                    line = self.line + 1 + reader.line_num
+            except csv.Error:
+                raise InputError(
+                    f"{self.name}, line {line}: a quotation mark opens a cell and does not close it"
+                ) from None
+
+    def _check(self, strict: bool) -> None:
+        for line, cells in self._records(strict):
+            if len(cells) != self.width:
+                advice = f"put quotes around any cell that holds a {self.separator!r}"
+                if len(cells) < self.width:
+                    advice = "complete the row or remove it"
+                raise InputError(
+                    f"{self.name}, line {line}: {len(cells)} cells under a header of {self.width} "
+                    f"in {shown(self.separator.join(cells))}; {advice}"
+                )

@@ -1,0 +1,147 @@
+"""Several tables, long or wide, seen as one run of rows with a column for each role."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from margin_jax.errors import InputError
+from margin_jax.io.matching import FILE, ROW, Choices, distinct_parts
+from margin_jax.io.table import MAX_ROWS, Table, check_limit, shown
+from margin_jax.io.writing import unescape
+
+
+class Labels(NamedTuple):
+    """A column of text, as its distinct values and each row's index among them."""
+
+    codes: np.ndarray  # [row]; -1 for an empty cell
+    values: pa.Array
+
+    def name(self, row: int) -> str:
+        """One row's text, quoted for a message."""
+        return shown(self.values[self.codes[row]].as_py() if self.codes[row] >= 0 else "")
+
+
+class Part(NamedTuple):
+    """One table, or one agent's share of a wide table."""
+
+    table: Table
+    positions: dict[str, int]  # role -> column
+    agent: str | None = None
+
+
+class Rows:
+    """The rows of all parts, one part after another.
+
+    A part without a column for the agent is named after its file, and one without a column for
+    the task has its rows numbered. Any other role that a part lacks is empty there.
+    """
+
+    def __init__(self, parts: Sequence[Part], choices: Choices) -> None:
+        self.parts, self.choices = parts, choices
+        wanted: dict[Table, set[int]] = {}
+        for part in parts:
+            wanted.setdefault(part.table, set()).update(part.positions.values())
+        loaded = {
+            table: dict(zip(sorted(positions), table.load(sorted(positions)), strict=True))
+            for table, positions in wanted.items()
+        }
+        self.tables = list(loaded)
+        self._columns = [
+            {role: loaded[part.table][i] for role, i in part.positions.items()} for part in parts
+        ]
+        self.sizes = [len(next(iter(columns.values()))) for columns in self._columns]
+        self._starts = np.cumsum([0, *self.sizes])
+        check_limit("the log", len(self), MAX_ROWS, "rows")
+        if not len(self):
+            raise InputError(f"{self.tables[0].name} has a header and no rows")
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def has(self, role: str) -> bool:
+        """Whether any part has a column for the role."""
+        return any(role in columns for columns in self._columns)
+
+    def where(self, row: int, role: str = "") -> str:
+        """The file and line of a row, and the column of a role."""
+        index = int(np.searchsorted(self._starts, row, side="right")) - 1
+        table, positions, _ = self.parts[index]
+        place = f"{table.name}, {table.locate(int(row - self._starts[index]))}"
+        if role in positions:
+            place += f", column {shown(table.header[positions[role]])}"
+        return place
+
+    def column(self, role: str) -> pa.ChunkedArray:
+        """A role's cells as they were loaded; as text if the parts differ in type."""
+        found = {i: own[role] for i, own in enumerate(self._columns) if role in own}
+        for i, column in found.items():
+            if pa.types.is_nested(column.type) and column.null_count < len(column):
+                row = self._starts[i] + pc.index(column.is_valid(), True).as_py()
+                raise InputError(f"{self.where(row, role)}: a list where one value is expected")
+        types = {column.type for column in found.values()}
+        if len(types) != 1 or types == {pa.null()}:
+            found = {i: as_text(column) for i, column in found.items()}
+            types = {pa.large_string()}
+        (kind,) = types
+        chunks = [
+            found[i].chunks if i in found else [pa.nulls(size, kind)]
+            for i, size in enumerate(self.sizes)
+        ]
+        return pa.chunked_array([chunk for own in chunks for chunk in own], kind)
+
+    def labels(
+        self, role: str, clean: Callable[[pa.Array], pa.Array] = pc.utf8_trim_whitespace
+    ) -> Labels:
+        """A role's cells as text. ``clean`` sees each distinct value once."""
+        if role == "task" and (self.choices.get(role) == ROW or not self.has(role)):
+            codes = np.concatenate([np.arange(size, dtype=np.int32) for size in self.sizes])
+            return Labels(codes, as_text(pa.array(np.arange(max(self.sizes)))))
+        codes, values = np.full(len(self), -1, np.int32), as_text(pa.nulls(0))
+        if self.has(role):
+            coded = self.column(role).dictionary_encode().combine_chunks()
+            codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+            values = as_text(coded.dictionary)
+        if role == "agent" or self.choices.get(role) == FILE:
+            codes, values = self._named_by_part(role, codes, values)
+        escaped = any(table.escaped for table in self.tables)
+        cleaned = clean(unescape(values) if escaped else values)
+        cleaned = pc.if_else(pc.equal(cleaned, ""), None, cleaned)
+        if cleaned.null_count or not cleaned.equals(values):
+            merged = cleaned.dictionary_encode()
+            codes = recode(codes, merged.indices.fill_null(-1).to_numpy())
+            values = merged.dictionary
+        return Labels(codes, values)
+
+    def _named_by_part(self, role: str, codes: np.ndarray, values: pa.Array) -> Labels:
+        lacking = {i: part for i, part in enumerate(self.parts) if role not in part.positions}
+        if not lacking:
+            return Labels(codes, values)
+        tables = list(dict.fromkeys(part.table for part in lacking.values()))
+        files = dict(zip(tables, distinct_parts([table.name for table in tables]), strict=True))
+        names = {name: code for code, name in enumerate(values.to_pylist())}
+        codes = codes.copy()
+        for i, part in lacking.items():
+            name = (part.agent if role == "agent" else None) or files[part.table]
+            codes[self._starts[i] : self._starts[i + 1]] = names.setdefault(name, len(names))
+        return Labels(codes, pa.array(list(names), pa.large_string()))
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Any plain column as text, spelled as a CSV file of it would be."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_boolean(values.type):
+        values = pc.if_else(values, "True", "False")
+    elif pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    return values.cast(pa.large_string())
+
+
+def recode(codes: np.ndarray, table: np.ndarray, empty: object = -1) -> np.ndarray:
+    """Look codes up in a table; -1 gives ``empty``."""
+    return np.append(table, np.array([empty], table.dtype))[codes]

@@ -1,0 +1,129 @@
+"""Read cells as numbers, outcomes, times and answers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from margin_jax.errors import InputError
+from margin_jax.io.matching import option
+from margin_jax.io.rows import Labels, Rows, recode
+
+_GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_VERDICTS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "correct", "right", "pass", "passed"], 1.0),
+    **dict.fromkeys(["false", "f", "no", "n", "incorrect", "wrong", "fail", "failed"], 0.0),
+}
+
+
+class Numbers(NamedTuple):
+    """A column of numbers."""
+
+    values: np.ndarray  # [row]; NaN for a gap
+    percent: np.ndarray | None  # [row]: written with "%", and not yet divided. None: no row is
+
+
+def numbers(
+    rows: Rows, role: str, missing: Collection[str] = (), named: Mapping[str, float] | None = None
+) -> Numbers:
+    """A role's cells as numbers, with decimal points or commas.
+
+    Empty cells, the usual spellings of NaN and the ``missing`` markers are gaps; ``named`` gives
+    the value of any lower-case words. Anything else is refused by its row.
+    """
+    column, percent = rows.column(role), None
+    try:
+        kind = pa.float32() if column.type == pa.float32() else pa.float64()
+        column.slice(0, 100).cast(kind)  # a cast that fails is slow, so fail early
+        values = column.cast(kind).to_numpy()
+    except pa.ArrowException:
+        values, percent = _parse(rows, role, missing, named or {})
+    for marker in pd.to_numeric(pd.Series(list(missing), dtype=str), errors="coerce").dropna():
+        values = np.where(values == marker, np.nan, values)
+    return Numbers(values, percent)
+
+
+def _parse(rows: Rows, role: str, missing: Collection[str], named: Mapping[str, float]) -> Numbers:
+    cells = rows.labels(role)
+    text = pc.utf8_lower(cells.values)
+    percent = pc.ends_with(text, "%").to_numpy(zero_copy_only=False)
+    bare = pc.replace_substring(pc.utf8_rtrim(text, "% \u00a0\u202f"), ",", ".")
+    is_number = pc.match_substring_regex(bare, _NUMBER)
+    values = pc.if_else(is_number, bare, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    spelled = dict.fromkeys([*_GAPS, *(marker.strip().lower() for marker in missing)], np.nan)
+    spelled = {**named, **spelled}
+    word = pc.index_in(text, pa.array(list(spelled), text.type)).fill_null(-1).to_numpy()
+    values = np.where(word < 0, values, np.array(list(spelled.values()))[word])
+    bad = recode(cells.codes, np.isnan(values) & (word < 0), False)
+    if bad.any():
+        row = int(bad.argmax())
+        marker = cells.name(row)
+        expected = "an outcome (1 or 0, true or false, yes or no)" if named else "a number"
+        key = f"; if the column holds the key, pass {option('truth')}" if named else ""
+        raise InputError(
+            f"{rows.where(row, role)}: {marker} is not {expected}; if it marks a gap, "
+            f"pass missing=[{marker}] (--missing {marker}){key}"
+        )
+    marked = recode(cells.codes, percent, False) if percent.any() else None
+    return Numbers(recode(cells.codes, values, np.nan), marked)
+
+
+def outcomes(rows: Rows, missing: Collection[str]) -> np.ndarray:
+    """The ``correct`` column in [0, 1]; NaN where the outcome is unknown."""
+    # A rating of 0 may mark a gap; an outcome of 0 never does.
+    markers = [marker for marker in missing if marker not in ("0", "1", "0.0", "1.0")]
+    values, percent = numbers(rows, "correct", markers, _VERDICTS)
+    if percent is not None:
+        values = np.where(percent, values / 100, values)
+    if (bad := (values < 0) | (values > 1)).any():
+        row = int(bad.argmax())
+        value = f"{values[row]:g}"
+        raise InputError(
+            f"{rows.where(row, 'correct')}: the outcome {value} is outside [0, 1]; if it marks "
+            f"an unknown outcome, pass missing=[{value}] (--missing={value})"
+        )
+    return values
+
+
+def times(rows: Rows) -> np.ndarray:
+    """The ``time`` column as numbers that sort in order; NaN where it is empty."""
+    column = rows.column("time")
+    for kind in (pa.float64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        try:
+            column.slice(0, 100).cast(kind, safe=False)
+            parsed = column.cast(kind, safe=False)
+        except pa.ArrowException:
+            continue
+        parsed = parsed if kind == pa.float64() else parsed.cast(pa.int64())
+        return parsed.cast(pa.float64(), safe=False).to_numpy()
+    cells = rows.labels("time")
+    stamps = pd.to_datetime(cells.values.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    if (bad := recode(cells.codes, stamps.isna().to_numpy(), False)).any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"{rows.where(row, 'time')}: {cells.name(row)} is not a time that reads one way only; "
+            "use numbers throughout, or dates such as 2025-03-31 14:05:00"
+        )
+    return recode(cells.codes, stamps.rank().to_numpy(), np.nan)
+
+
+def answers(rows: Rows, role: str) -> Labels:
+    """Answers or keys as text, with equal answers under one code."""
+    return rows.labels(role, _level)
+
+
+def _level(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring(pc.replace_substring(text, "\r\n", "\n"), "\r", "\n")
+    text = pc.utf8_trim(text, "\n")
+    trimmed = pc.utf8_trim_whitespace(text)
+    if trimmed.equals(text):
+        return text
+    # Spaces around an answer are padding, except in a program, where they may be its meaning.
+    program = pc.match_substring_regex(text, r"(?s)\S.*\n|\n.*\S|^(\t|  )\s*\S+\s+\S")
+    return pc.if_else(program, text, trimmed)
