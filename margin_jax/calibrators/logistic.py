@@ -1,0 +1,21 @@
+"""The logistic map of a confidence's logit, which Platt and temperature scaling share."""
+
+from __future__ import annotations
+
+import jax
+from jax import Array
+
+from margin_jax.calibrators.base import Scalar
+from margin_jax.stream.layout import AnyArray, namespace
+
+
+def logit(confidence: AnyArray, clip: Scalar) -> AnyArray:
+    """``ln(c / (1 − c))``, with c first moved into ``[clip, 1 − clip]``."""
+    xp = namespace(confidence, clip)
+    # Clipped apart, since 1 - clip may round to 1.
+    return xp.log(xp.clip(confidence, clip, 1 - clip) / xp.clip(1 - confidence, clip, 1 - clip))
+
+
+def logistic_map(slope: Array, intercept: Array, logits: Array) -> Array:
+    """``σ(slope · logits + intercept)``."""
+    return jax.nn.sigmoid(slope * logits + intercept)
