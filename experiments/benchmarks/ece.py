@@ -29,7 +29,9 @@ def measure(name: str, c: np.ndarray, o: np.ndarray, inputs: tuple) -> None:
             ours: lambda: mj.metrics.ece(*inputs, bins=BINS),
             "NumPy bincount": lambda: bincount(c, o),
             "NumPy bincount, in cache-sized chunks": lambda: bincount(c, o, 2**15),
-            "scikit-learn calibration_curve": lambda: calibration_curve(o, c, n_bins=BINS, strategy="uniform"),
+            "scikit-learn calibration_curve": lambda: calibration_curve(
+                o, c, n_bins=BINS, strategy="uniform"
+            ),
         },
         repeats=5,
     )

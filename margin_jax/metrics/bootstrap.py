@@ -64,6 +64,11 @@ class Estimate:
     def __truediv__(self, other: Estimate | float) -> Estimate:
         return self._combine(other, operator.truediv)
 
+    def __rsub__(self, other: float) -> Estimate:
+        return self * -1 + other
+
+    __radd__, __rmul__ = __add__, __mul__
+
     def __repr__(self) -> str:
         low, high = self.interval()
         return f"Estimate({self.value:.4g}, 95% interval {low:.4g} to {high:.4g})"
@@ -103,19 +108,23 @@ class TaskBootstrap:
         self.unit: np.ndarray = unit
         #: ``[1 + replicate, unit]``: how often each is drawn. Row 0 is the sample itself.
         self.weights = np.ones((1 + replicates, units), np.uint8)
-        for row in self.weights[1:]:
-            row[:] = np.bincount(rng.integers(units, size=units), minlength=units)
+        for rows in np.array_split(self.weights[1:], replicates * units // 2**15 + 1):
+            draws = rng.integers(units, size=rows.shape) + units * np.arange(len(rows))[:, None]
+            rows[:] = np.bincount(draws.ravel(), minlength=rows.size).reshape(rows.shape)
 
     def resample(self, sums: np.ndarray, units: np.ndarray | None = None) -> np.ndarray:
         """Weigh ``[..., unit]`` sums, of all units or those listed: ``[..., 1 + replicate]``."""
         flat = sums.reshape(math.prod(sums.shape[:-1]), sums.shape[-1])
-        every = units is None or np.array_equal(units, np.arange(self.weights.shape[1]))
+        if units is not None and np.array_equal(units, np.arange(self.weights.shape[1])):
+            units = None
         step = max(2**21 // max(flat.shape[1], 1), 1)
         totals = np.empty((len(flat), len(self.weights)))
         for start in range(0, len(self.weights), step):
             weights = self.weights[start : start + step]
-            weights = weights if every else weights.take(units, 1)
+            weights = weights if units is None else weights.take(units, 1)
             totals[:, start : start + step] = flat @ weights.astype(float).T
+        if self.weights.shape[1] == 1:  # a single task says nothing of the spread
+            totals[:, 1:] = np.nan
         return totals.reshape(*sums.shape[:-1], len(self.weights))
 
     def by_unit(self, values: Any) -> np.ndarray:

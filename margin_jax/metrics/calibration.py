@@ -67,7 +67,7 @@ def equal_mass_ece(
     rows = Rows(confidence, correct, group, groups)
     ranked = rank(rows, rows.confidence)
     rows = rows.take(ranked.order)
-    index = rows.xp.minimum((ranked.quantile() * bins).astype(int), bins - 1)
+    index = rows.xp.minimum(ranked.quantile(bins).astype(int), bins - 1)
     return ece_from_sums(rows.binned(rows.gap, index, bins), rows.count)
 
 

@@ -12,15 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from margin_jax.bins import bin_mask
+from margin_jax.bins import bin_edges
 from margin_jax.errors import InputError
 from margin_jax.metrics.rows import Rows, checked
 from margin_jax.stream.layout import AnyArray
 
 MIN_ROWS = 500_000  # below this, NumPy takes a few milliseconds and compiles nothing
-_MAX_BINS = 64  # the compiled pass tests every bin, so NumPy wins past this
+_MAX_BINS = 40  # the compiled pass tests every bin, so NumPy wins past this
 _CHUNK = 2**18  # rows per call: a fixed shape, so that no length compiles anew
-_ROWS, _LANES = 4, 32  # one step: small enough that XLA compiles the loop as one kernel
+_ROWS, _LANES = 4, 16  # one step: small enough that XLA compiles the loop as one kernel
 _ALIGN = 64  # XLA reads host memory in place only from a multiple of this many bytes
 _WINDOW = _CHUNK + _ALIGN
 _THREADS = 4  # at most
@@ -32,25 +32,33 @@ def gap_sums(confidence: AnyArray, correct: AnyArray, bins: int) -> tuple[np.nda
         parts = _on_host(np.asarray(confidence), np.asarray(correct), bins)
     else:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            parts = _on_device(jnp.ravel(confidence), jnp.ravel(correct), bins)
+            parts = _by_bin(*_on_device(jnp.ravel(confidence), jnp.ravel(correct), bins))
     if np.isnan(parts[-1]):
         checked(confidence, correct)  # names the entry that is out of range
-    return np.asarray(parts[:-1]), float(parts[-1])
+    return parts[:-1], float(parts[-1])
 
 
 def _terms(confidence: jax.Array, correct: jax.Array, bins: int) -> tuple[jax.Array, jax.Array]:
-    """``[bin, row]`` gaps, and 1 for each known row, or NaN for one that is out of range."""
+    """Each row's gap in every bin up to its own, which halves the comparisons: ``[bin, row]``.
+
+    Also 1 for each known row, or NaN for one that is out of range.
+    """
     gap = correct.astype(float) - confidence.astype(float)
     known = ~jnp.isnan(gap)
     bad = (confidence < 0) | (confidence > 1) | (correct < 0) | (correct > 1)
-    gaps = jnp.where(bin_mask(confidence, bins), jnp.where(known, gap, 0), 0)
+    reached = confidence >= bin_edges(bins, confidence.dtype)[:-1, None]
+    gaps = jnp.where(reached, jnp.where(known, gap, 0), -0.0)  # adding -0.0 compiles to nothing
     return gaps, jnp.where(bad, jnp.nan, known.astype(float))
 
 
 @jax.jit(static_argnums=2)
-def _on_device(confidence: jax.Array, correct: jax.Array, bins: int) -> jax.Array:
-    gaps, known = _terms(confidence, correct, bins)
-    return jnp.append(gaps.sum(1), known.sum())
+def _on_device(confidence: jax.Array, correct: jax.Array, bins: int) -> tuple:
+    return tuple(term.sum(-1, keepdims=True) for term in _terms(confidence, correct, bins))
+
+
+def _by_bin(gaps: jax.Array, known: jax.Array) -> np.ndarray:
+    """From partial sums of ``_terms``, each bin's own sum and then the count."""
+    return np.append(-np.diff(np.asarray(gaps).sum(1), append=0), np.asarray(known).sum())
 
 
 def _on_host(confidence: np.ndarray, correct: np.ndarray, bins: int) -> np.ndarray:
@@ -67,8 +75,7 @@ def _on_host(confidence: np.ndarray, correct: np.ndarray, bins: int) -> np.ndarr
             c[at - early :][:_WINDOW] for c, early in zip(columns, skip.tolist(), strict=True)
         )
         with jax.enable_x64(True):
-            gaps, known = kernel(*windows, skip)
-        return np.append(np.asarray(gaps).sum(1), np.asarray(known).sum())
+            return _by_bin(*kernel(*windows, skip))
 
     starts = range(_ALIGN, len(stated) - _WINDOW, _CHUNK)
     stop = _ALIGN + len(starts) * _CHUNK

@@ -36,10 +36,10 @@ def auroc(
         return plain(ratio(*_binary_pair_sums(rows.stated, rows.correct, rows.known)))
 
     def lead(values: AnyArray) -> AnyArray:
-        """Σ over pairs of (o_i - o_j) sign(v_i - v_j), over twice the number of rows."""
+        """Σ over pairs of (o_i - o_j) sign(v_i - v_j), over the number of rows."""
         ranked = rank(rows, values)
         ordered = rows.take(ranked.order)
-        return ordered.total(ordered.correct * (ranked.quantile() - 0.5))
+        return ordered.total(ordered.correct * (ranked.quantile(2) - 1))
 
     return plain(0.5 + ratio(lead(rows.confidence), lead(rows.correct)) / 2)
 
@@ -53,7 +53,7 @@ def pair_sums(confidence: Any, correct: Any) -> tuple[AnyArray, AnyArray]:
     stated, outcome = checked(confidence, correct)
     if stated.ndim < 2:
         raise InputError(f"confidence has shape {stated.shape}, not [..., task, agent]")
-    xp = namespace(stated)
+    xp = namespace(stated, outcome)
     known = ~(xp.isnan(stated) | xp.isnan(outcome))
     outcome = widen(xp.where(known, outcome, 0))
     if _binary(outcome):

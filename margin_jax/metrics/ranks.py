@@ -32,9 +32,9 @@ class Ranked(NamedTuple):
     first: AnyArray  # where the row's group starts
     size: AnyArray  # how many rows of that group are known, at least 1
 
-    def quantile(self) -> AnyArray:
-        """The middle of each row's tie, as a share of its group."""
-        return (self.start + self.stop - 2 * self.first) / (2 * self.size)
+    def quantile(self, parts: int) -> AnyArray:
+        """The middle of each row's tie, on a scale where its group runs from 0 to ``parts``."""
+        return (self.start + self.stop - 2 * self.first) * (parts / 2) / self.size
 
 
 def rank(rows: Rows, values: AnyArray) -> Ranked:

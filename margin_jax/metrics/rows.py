@@ -75,6 +75,7 @@ def widen(values: AnyArray) -> AnyArray:
 def ratio(total: AnyArray, count: AnyArray, empty: float = np.nan) -> AnyArray:
     """``total / count``, or ``empty`` where the count is 0, with no warning or NaN gradient."""
     xp = namespace(total, count)
+    total, count = xp.broadcast_arrays(total, count)
     return xp.where(count != 0, total / xp.where(count != 0, count, 1), empty)
 
 
@@ -115,10 +116,10 @@ class Rows:
         stated, outcome = xp.ravel(stated), xp.ravel(outcome)
         self.known = ~(xp.isnan(stated) | xp.isnan(outcome))
         if self.group is not None:
-            self.known &= self.group >= 0
+            self.known &= (self.group >= 0) & (self.group < self.groups)
         if xp is jnp:
             stated, outcome = xp.where(self.known, stated, 0), xp.where(self.known, outcome, 0)
-            self.group = None if self.group is None else xp.maximum(self.group, 0)
+            self.group = None if self.group is None else xp.where(self.known, self.group, 0)
         elif not self.known.all():
             stated, outcome, self.group, self.known = jax.tree.map(
                 lambda column: column[self.known], (stated, outcome, self.group, self.known)
