@@ -190,16 +190,16 @@ def _repair(state: _State, team: Team, played: Round, method: Method) -> Round:
     """Prepare the outline and the memories for the next round."""
     state.setbacks = 0 if played.evidence else state.setbacks + 1
     if method.repair in ("cesr", "revise"):
-        if played.step is None:
+        if (step := played.step) is None:
             return played
         view = state.view("diagnoser")
-        if method.repair == "cesr" and played.favourite not in (None, played.picked):
-            favourite = played.plans[played.favourite or 0]
-            constraint = team.diagnoser.constrain(view, favourite, played.step)
+        favourite = step.plan if played.favourite is None else played.plans[played.favourite]
+        if method.repair == "cesr" and favourite != step.plan:
+            constraint = team.diagnoser.constrain(view, favourite, step)
             if constraint and constraint not in state.constraints:
                 state.constraints += (constraint,)
             played = played._replace(constraint=constraint)
-        state.outline = tuple(team.diagnoser.revise(view, played.step))
+        state.outline = tuple(team.diagnoser.revise(view, step))
     elif played.evidence or method.repair == "none":
         state.outline = state.outline[1:]
     elif method.repair == "rollback":

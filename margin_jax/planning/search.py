@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -33,13 +34,13 @@ class Search:
         self._results = results
         self._passages: list[str] = []
         self._columns: dict[str, int] = {}
-        columns, counts, starts = [], [], [0]
+        columns, counts, starts = array("i"), array("i"), [0]
         for name, text in documents.items():
             for passage in _passages(text):
                 self._passages.append(f"[{name}] {passage}")
                 words = Counter(_words(self._passages[-1]))
-                columns += [self._columns.setdefault(word, len(self._columns)) for word in words]
-                counts += words.values()
+                columns.extend(self._columns.setdefault(w, len(self._columns)) for w in words)
+                counts.extend(words.values())
                 starts.append(len(columns))
         if not columns:
             raise InputError("the documents hold no text to search")

@@ -1,0 +1,55 @@
+"""Replies on disk, so that an interrupted run asks only for what it lacks."""
+
+import hashlib
+import json
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Reply(NamedTuple):
+    """What a model said. Token counts are the server's, and 0 if it gives none."""
+
+    text: str
+    cut_off: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+def fingerprint(*request: Any) -> str:
+    """Equal for equal requests only."""
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """A file of JSON lines that only grows: one reply a line, under its request's fingerprint.
+
+    A reply to another prompt, model or setting has another fingerprint, so it is kept but never
+    used in its place. A line torn by a kill is passed over.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path)
+        self._lock = threading.Lock()
+        self._replies: dict[str, Reply] = {}
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("a+b") as file:
+            file.seek(0)
+            line = b"\n"
+            for line in file:
+                with suppress(ValueError, KeyError, TypeError):
+                    entry = json.loads(line)
+                    reply = Reply(*(entry[name] for name in Reply._fields))
+                    self._replies.setdefault(entry["request"], reply)
+            if not line.endswith(b"\n"):
+                file.write(b"\n")
+
+    def get(self, request: str) -> Reply | None:
+        return self._replies.get(request)
+
+    def add(self, request: str, agent: str, reply: Reply) -> None:
+        line = json.dumps({"request": request, "agent": agent, **reply._asdict()})
+        with self._lock, self._path.open("ab") as file:
+            file.write(f"{line}\n".encode())
+            self._replies[request] = reply

@@ -1,0 +1,70 @@
+"""A scripted chat server on the loopback interface."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+pytest.importorskip("openai")
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request["prompt"] = request["messages"][0]["content"]
+        with server.lock:
+            server.requests.append(request | {"headers": dict(self.headers), "path": self.path})
+        reply = server.script(request)
+        if reply is None:  # hang up
+            return
+        reply = {"text": reply} if isinstance(reply, str) else reply
+        choice = {
+            "message": {"role": "assistant", "content": reply.get("text")},
+            "finish_reason": reply.get("finish", "stop"),
+        }
+        usage = {"prompt_tokens": 10, "completion_tokens": 3}
+        body = reply.get("body", json.dumps({"choices": [choice], "usage": usage})).encode()
+        self.send_response(reply.get("status", 200))
+        headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+        for name, value in (headers | {"Retry-After": 0.01} | reply.get("headers", {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    """``script(request)`` gives a text, None to hang up, or text, finish, status, body, headers."""
+
+    request_queue_size = 64
+
+    def __init__(self, script):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script = script
+        self.requests = []
+        self.lock = threading.Lock()
+        self.release = threading.Event()  # a script waits on this to stall
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, request, address):
+        pass  # clients that time out or are killed hang up
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(script=lambda request: "Answer: A\nConfidence: 80%"):
+        servers.append(Server(script))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.release.set()
+        server.shutdown()
+        server.server_close()
