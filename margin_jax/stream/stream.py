@@ -236,7 +236,7 @@ class Stream:
         stream = self
         if contexts is not None:
             codes = _positions("context", contexts, self.contexts)
-            stream = self.take(np.concatenate([self._tasks_in(code) for code in codes]))
+            stream = self.take(self.positions(self.contexts[code] for code in codes))
             if stream.slots.context is not None:
                 recoded = _renumber(codes, len(self.contexts))[stream.slots.context]
                 kept = tuple(self.contexts[code] for code in codes)
@@ -258,6 +258,11 @@ class Stream:
             slots = Responses(rows[0], rows[1], rows[2], agent, context)
             stream = self._named(slots, len(index), names)
         return stream
+
+    def positions(self, contexts: str | Iterable[str]) -> np.ndarray:
+        """Where the tasks of these contexts lie, one context after another."""
+        codes = _positions("context", contexts, self.contexts)
+        return np.concatenate([self._tasks_in(code) for code in codes])
 
     def shuffle(
         self, seed: int = 0, *, copies: int | None = None, within_contexts: bool = False

@@ -1,0 +1,153 @@
+"""Running every method through one protocol."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from margin_jax.calibrators import METHODS, Calibrator
+from margin_jax.compare.comparison import Comparison
+from margin_jax.compare.protocol import Protocol
+from margin_jax.errors import InputError
+from margin_jax.fitting import FITTERS
+from margin_jax.replay import Rules, Run, replay
+from margin_jax.stream import Stream
+
+# An online calibrator, or a design-time method: a function that fits one on the source.
+Method = Calibrator | Callable[[Stream], Calibrator]
+
+
+def default_methods(design_time: bool = False) -> dict[str, Method]:
+    """Every built-in online method at its defaults, and on request the design-time ones."""
+    online: dict[str, Method] = {name: method() for name, method in METHODS.items()}
+    return {**online, **FITTERS} if design_time else online
+
+
+def compare(
+    methods: Mapping[str, Method] | Iterable[Method | str] | None,
+    stream: Stream,
+    *,
+    source: str | Iterable[str] = (),
+    target: str | Iterable[str] = (),
+    shuffles: int = 0,
+    tasks: int | None = None,
+    feedback: str = "all",
+    delay: int = 0,
+    frozen: bool = False,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+) -> Comparison:
+    """Replay several methods on the same tasks and score them with paired intervals.
+
+    Args:
+        methods: Calibrators, built-in names or fitting functions: a list, or a mapping from the
+            names to show. None takes every built-in method that the protocol allows.
+        source: Contexts that are learned from first, with full feedback, and are not scored.
+            Design-time methods are fitted on them. Without any, the start is cold.
+        target: Contexts that are scored; by default all the others.
+        shuffles: How many random orders to average over. Tasks move within their context and
+            phase. With 0, they keep the log's order.
+        tasks: Use at most this many tasks of each phase: a fresh draw in each shuffle, or else
+            the source's last and the target's first.
+        feedback: The rule on the target; see `replay`, as for ``delay``.
+        frozen: Stop learning after the source.
+        seed: Fixes the shuffles and the bootstrap.
+        progress: Called with the methods done and their number.
+
+    >>> import margin_jax as mj
+    >>> correct = np.random.default_rng(0).random((500, 3)) < 0.6
+    >>> stream = mj.Stream.from_arrays(np.full((500, 3), 0.9), correct)
+    >>> scores = compare([mj.Raw(), mj.Margin()], stream).scores
+    >>> (scores["margin"]["brier"] - scores["raw"]["brier"]).interval()[1] < 0
+    True
+    """
+    if stream.batch_shape:
+        raise InputError("compare takes one stream, not a batch; it draws its own shuffles")
+    rules = Rules(feedback, delay, frozen)
+    protocol = Protocol(_tuple(source), _tuple(target), shuffles, tasks, seed, rules)
+    named = _named(default_methods(bool(protocol.source)) if methods is None else methods)
+    for name, method in named.items():
+        if not isinstance(method, Calibrator) and not protocol.source:
+            raise InputError(f"{name} is fitted beforehand, so it needs a source to be fitted on")
+    before, scored = protocol.draw(stream)
+    phases = _Phases(
+        stream.take(np.concatenate([before, scored], -1)), stream.take(before), stream.take(scored)
+    )
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+
+    def run(method: Method) -> tuple[Run, np.ndarray]:
+        with jax.enable_x64(x64), jax.default_device(device):  # both are local to a thread
+            return _run(method, phases, rules)
+
+    runs, warm_up = {}, {}
+    # Compiling takes most of the time on a typical log, and it releases the interpreter's lock.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        for name, result in zip(named, pool.map(run, named.values()), strict=True):
+            runs[name], warm_up[name] = result
+            if progress is not None:
+                progress(len(runs), len(named))
+    return Comparison(stream, protocol, named, runs, phases.source, warm_up, scored)
+
+
+class _Phases(NamedTuple):
+    both: Stream
+    source: Stream
+    target: Stream
+
+
+def _run(method: Method, phases: _Phases, rules: Rules) -> tuple[Run, np.ndarray]:
+    """The run on the target, and the predictions on the source."""
+    if not isinstance(method, Calibrator):
+        unscored = np.full(phases.source.slots.confidence.shape, np.nan, np.float32)
+        fitted = method(phases.source).bind(phases.target.names.agents)
+        if not phases.target.batch_shape:
+            return replay(fitted, phases.target), unscored
+        return replace(jax.vmap(replay)(fitted, phases.target), stream=phases.target), unscored
+    split = len(phases.source)
+    if split and rules != Rules(delay=rules.delay):
+        first = replay(method, phases.source, delay=rules.delay)
+        run = replay(method, phases.target, state=first.state, **asdict(rules))
+        return run, np.asarray(first.slots.calibrated)
+    # One rule holds throughout, so one compilation serves both phases.
+    run = replay(method, phases.both, **asdict(rules))
+    slots = jax.tree.map(lambda x: np.asarray(x)[..., split:, :], run.slots)
+    warm_up = np.asarray(run.slots.calibrated)[..., :split, :]
+    return replace(run, stream=phases.target, slots=slots), warm_up
+
+
+def _tuple(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(() if names is None else names)
+
+
+def _named(methods: Mapping[str, Method] | Iterable[Method | str]) -> dict[str, Method]:
+    built_in = default_methods(design_time=True)
+    known = {kind: name for name, kind in (*METHODS.items(), *FITTERS.items())}
+
+    def resolve(method: Method | str) -> Method:
+        if isinstance(method, type):
+            raise InputError(f"pass an instance, {method.__name__}(), not the class")
+        if isinstance(method, str) and method not in built_in:
+            raise InputError(f"no method is named {method!r}; choose from {', '.join(built_in)}")
+        return built_in[method] if isinstance(method, str) else method
+
+    if isinstance(methods, Mapping):
+        named = {str(name): resolve(method) for name, method in methods.items()}
+    else:
+        named = {}
+        for method in map(resolve, [methods] if isinstance(methods, str | Calibrator) else methods):
+            kind = type(method) if isinstance(method, Calibrator) else method
+            name = stem = known.get(kind) or getattr(kind, "__name__", "method")
+            copies = 1
+            while name in named:
+                copies += 1
+                name = f"{stem}-{copies}"
+            named[name] = method
+    if not named:
+        raise InputError("there is no method to compare")
+    return named
