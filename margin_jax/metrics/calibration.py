@@ -15,7 +15,7 @@ from margin_jax.metrics.large import MIN_ROWS, gap_sums
 from margin_jax.metrics.ranks import rank
 from margin_jax.metrics.rows import MAX_BINS, Rows, paired, plain, ratio, whole
 from margin_jax.metrics.totals import ece_from_sums
-from margin_jax.stream.layout import AnyArray, is_traced
+from margin_jax.stream.layout import AnyArray, is_traced, namespace
 
 
 def ece(
@@ -117,13 +117,18 @@ def reliability(
     (array([1, 0, 0, 0, 2]), array([0. , nan, nan, nan, 0.5]))
     """
     rows = Rows(confidence, correct, group, groups)
-    xp, index = rows.xp, rows.bin(bins)
+    index = rows.bin(bins)
     columns = (rows.known, rows.confidence, rows.correct)
     count, stated, right = (rows.binned(column, index, bins).T for column in columns)
     accuracy = ratio(right, count)
-    z = NormalDist().inv_cdf(0.975)
-    centre = (right + z**2 / 2) / (count + z**2)
-    half = z * xp.sqrt(xp.maximum(right * (1 - accuracy), 0) + z**2 / 4) / (count + z**2)
-    low, high = xp.clip(centre - half, 0, accuracy), xp.clip(centre + half, accuracy, 1)
+    low, high = wilson_interval(accuracy, count)
     edges = bin_edges(bins, np.float64)
     return Reliability(edges, count, ratio(stated, count), accuracy, low, high)
+
+
+def wilson_interval(accuracy: AnyArray, count: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Wilson's 95% interval on the mean of ``count`` independent outcomes."""
+    xp, z, right = namespace(accuracy, count), NormalDist().inv_cdf(0.975), accuracy * count
+    centre = (right + z**2 / 2) / (count + z**2)
+    half = z * xp.sqrt(xp.maximum(right * (1 - accuracy), 0) + z**2 / 4) / (count + z**2)
+    return xp.clip(centre - half, 0, accuracy), xp.clip(centre + half, accuracy, 1)
