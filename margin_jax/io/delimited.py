@@ -8,7 +8,9 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from mmap import mmap
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -21,9 +23,10 @@ _HEADER_LINES = 30  # how far down the header may lie
 _HEADER_BYTES = 1 << 21
 _BLOCK_BYTES = 1 << 22
 _LONGEST_ROW = 1 << 28
+_CODED = pa.dictionary(pa.int32(), pa.string())
 
 
-def delimited_table(name: str, data: bytes, known: Callable[[str], bool]) -> Table:
+def delimited_table(name: str, data: bytes | mmap, known: Callable[[str], bool]) -> Table:
     """Find the header and the separator by the column names that are ``known``."""
     header, separator, start, line = _find_header(name, data, known)
     body = _Body(name, data, start, line, separator, len(header))
@@ -37,11 +40,11 @@ def not_utf8(name: str) -> InputError:
 
 
 def _find_header(
-    name: str, data: bytes, known: Callable[[str], bool]
+    name: str, data: bytes | mmap, known: Callable[[str], bool]
 ) -> tuple[list[str], str, int, int]:
     """The header's cells, the separator, and the bytes and lines that come before the rows."""
     top = data[:_HEADER_BYTES]
-    if b"\0" in top[:256]:
+    if b"\0" in top[:8]:
         raise not_utf8(name)
     bom = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
     # Latin-1 maps bytes to characters one to one, which keeps the offsets.
@@ -78,16 +81,16 @@ class _Body:
     """The rows under a header. Arrow parses them; ``csv`` finds the line when one is at fault."""
 
     def __init__(
-        self, name: str, data: bytes, start: int, line: int, separator: str, width: int
+        self, name: str, data: bytes | mmap, start: int, line: int, separator: str, width: int
     ) -> None:
         self.name, self.data, self.start, self.line = name, data, start, line
         self.separator, self.width = separator, width
 
     def load(self, positions: list[int]) -> list[pa.ChunkedArray]:
         if self.start == len(self.data):
-            return [pa.chunked_array([], pa.string()) for _ in positions]
+            return [pa.chunked_array([], _CODED) for _ in positions]
         quoted = self.data.find(b'"', self.start) >= 0
-        if quoted and self.data.count(b'"', self.start) % 2:
+        if quoted and self._quotes() % 2:
             self._check(strict=True)  # Arrow would take the rest of the file for one cell
         try:
             return self._parse(positions, quoted, _BLOCK_BYTES)
@@ -103,6 +106,11 @@ class _Body:
     def locate(self, row: int) -> str:
         return f"line {next(islice(self._records(strict=False), row, None))[0]}"
 
+    def _quotes(self) -> int:
+        text = np.frombuffer(self.data, np.uint8)[self.start :]
+        blocks = np.array_split(text, len(text) // _BLOCK_BYTES + 1)
+        return sum(int(np.count_nonzero(block == ord('"'))) for block in blocks)
+
     def _parse(self, positions: list[int], quoted: bool, block: int) -> list[pa.ChunkedArray]:
         wanted = [str(position) for position in positions]
         return pyarrow.csv.read_csv(
@@ -115,7 +123,7 @@ class _Body:
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted,
-                column_types=dict.fromkeys(wanted, pa.string()),
+                column_types=dict.fromkeys(wanted, _CODED),
                 null_values=[""],
                 strings_can_be_null=True,
             ),
@@ -148,6 +156,6 @@ class _Body:
                 if len(cells) < self.width:
                     advice = "complete the row or remove it"
                 raise InputError(
-                    f"{self.name}, line {line}: {len(cells)} cells under a header of {self.width} "
+                    f"{self.name}, line {line}: expected {self.width} cells, found {len(cells)} "
                     f"in {shown(self.separator.join(cells))}; {advice}"
                 )

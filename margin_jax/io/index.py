@@ -1,4 +1,4 @@
-"""Group rows into tasks, and number the tasks, agents and contexts."""
+"""Number the tasks, agents and contexts, and drop repeated rows."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from margin_jax.errors import InputError
-from margin_jax.io.matching import FILE, NONE, ROW, option
+from margin_jax.io.matching import FILE, option
 from margin_jax.io.rows import Labels, Rows, recode
+from margin_jax.io.tasks import Tasks
 from margin_jax.io.values import times
 from margin_jax.stream import Names
-
-NO_CONTEXT = "(none)"
 
 
 class Index(NamedTuple):
@@ -26,51 +25,6 @@ class Index(NamedTuple):
     agent: np.ndarray
     context: np.ndarray | None  # [task]
     names: Names  # of the tasks, agents and contexts, the key, and a note on repeats
-
-
-class Tasks(NamedTuple):
-    """Each row's task, and what belongs to a task as a whole."""
-
-    ids: Labels
-    context: Labels | None  # codes by task, not by row
-
-
-def group(rows: Rows, ids: Labels, context: Labels) -> Tasks:
-    """Make tasks of the rows with one id. An id that recurs in another context is another task."""
-    for role in ("task", "context"):
-        lacking = [part.table.name for part in rows.parts if role not in part.positions]
-        if rows.has(role) and lacking:
-            raise InputError(f"{lacking[0]} has no {role} column, though other files have")
-    if not rows.has("task") and rows.choices["context"] != FILE:
-        _check_aligned(rows)
-    if not len(context.values):
-        return Tasks(_whole_numbers(ids), None)
-    ids = _whole_numbers(ids)
-    own, clash = _by_task(ids, context)
-    if clash is None:
-        names = pa.concat_arrays([context.values, pa.array([NO_CONTEXT], context.values.type)])
-        return Tasks(ids, Labels(np.where(own < 0, len(context.values), own), names))
-    if not rows.has("task") and rows.choices["context"] != FILE:
-        raise _disagree(rows, "context", context, clash)
-    if (blank := (context.codes < 0) & (ids.codes >= 0)).any():
-        raise InputError(
-            f"{rows.where(int(blank.argmax()), 'context')}: the context is empty, and task ids "
-            "recur across contexts, so the task is unclear"
-        )
-    pairs = context.codes.astype(np.int64) * len(ids.values) + ids.codes
-    coded = pa.array(pairs, mask=ids.codes < 0).dictionary_encode()
-    own, local = np.divmod(coded.dictionary.to_numpy(), len(ids.values))
-    slash = pa.scalar("/", ids.values.type)
-    names = pc.binary_join_element_wise(context.values.take(own), ids.values.take(local), slash)
-    return Tasks(Labels(coded.indices.fill_null(-1).to_numpy(), names), Labels(own, context.values))
-
-
-def task_key(rows: Rows, tasks: Tasks, truth: Labels) -> Labels:
-    """The key by task. Rows may leave it out, but may not disagree."""
-    own, clash = _by_task(tasks.ids, truth)
-    if clash is not None:
-        raise _disagree(rows, "truth", truth, clash)
-    return Labels(own, truth.values)
 
 
 def index(
@@ -85,9 +39,6 @@ def index(
 
     A row that repeats another's task, agent and ``values`` is dropped; one that differs is refused.
     """
-    for role, labels in (("task", tasks.ids), ("agent", agent)):
-        if (blank := usable & (labels.codes < 0)).any():
-            raise InputError(f"{rows.where(int(blank.argmax()), role)}: the {role} is empty")
     kept: np.ndarray | slice = slice(None) if usable.all() else np.flatnonzero(usable)
     notes = {}
     if len(repeats := _repeats(rows, tasks.ids, agent, kept, values)):
@@ -136,50 +87,6 @@ def _renumber(codes: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
     return recode(codes, table)
 
 
-def _whole_numbers(ids: Labels) -> Labels:
-    """Ids that are all whole numbers, without the ".0" that a column with gaps picks up."""
-    if not pc.any(pc.ends_with(ids.values, ".0")).as_py():
-        return ids
-    if not pc.all(pc.match_substring_regex(ids.values, r"^\d+(\.0)?$")).as_py():
-        return ids
-    merged = pc.replace_substring(ids.values, ".0", "").dictionary_encode()
-    return Labels(recode(ids.codes, merged.indices.to_numpy()), merged.dictionary)
-
-
-def _check_aligned(rows: Rows) -> None:
-    for part, size in zip(rows.parts, rows.sizes, strict=True):
-        if size != rows.sizes[0] and rows.choices["task"] != ROW:
-            raise InputError(
-                f"{rows.parts[0].table.name} has {rows.sizes[0]:,} rows and {part.table.name} "
-                f"{size:,}, and no column names the task; name one with {option('task')}, or "
-                f"pair the rows from the top with {option('task', ROW)}"
-            )
-
-
-def _by_task(ids: Labels, column: Labels) -> tuple[np.ndarray, tuple[int, int] | None]:
-    """Each task's code in a column, and two rows of one task that differ in it, if any do."""
-    own = np.full(len(ids.values) + 1, -1, np.int32)
-    if not len(column.values):
-        return own[:-1], None
-    np.maximum.at(own, ids.codes, column.codes)
-    differs = own[ids.codes] != column.codes
-    if differs.any() and (differs := differs & (column.codes >= 0) & (ids.codes >= 0)).any():
-        row = int(differs.argmax())
-        task = ids.codes[row]
-        other = int(((ids.codes == task) & (column.codes == own[task])).argmax())
-        return own[:-1], (min(row, other), max(row, other))
-    return own[:-1], None
-
-
-def _disagree(rows: Rows, role: str, column: Labels, clash: tuple[int, int]) -> InputError:
-    first, second = (f"{column.name(row)} ({rows.where(row, role)})" for row in clash)
-    remedy = "context" if rows.has("task") else "task"
-    return InputError(
-        f"one task has two values for its {role}: {first} and {second}; if these are different "
-        f"tasks, tell them apart with {option(remedy)}; {option(role, NONE)} ignores the column"
-    )
-
-
 def _repeats(
     rows: Rows,
     ids: Labels,
@@ -211,7 +118,12 @@ def _repeats(
                 f"different values for {role}: {rows.where(first)} and {rows.where(second)}; "
                 "remove one, or if ids restart in each benchmark name its column with "
                 + option("context")
-                + (f" or use {option('context', FILE)}" if len(rows.tables) > 1 else "")
+                + ("" if rows.has("agent") else f", or that of the agents with {option('agent')}")
+                + (
+                    f"; {option('context', FILE)} makes a context of each file"
+                    if len(rows.tables) > 1
+                    else ""
+                )
             )
     return order[again + 1]
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from margin_jax.errors import InputError
-from margin_jax.io.index import by_name, group, index, objects, task_key
-from margin_jax.io.matching import NONE, ROW, Choices, is_known, match, match_wide, option
+from margin_jax.io.answers import answers, grade
+from margin_jax.io.index import by_name, index, objects
+from margin_jax.io.matching import NONE, Choices, is_known, match, match_wide, option
 from margin_jax.io.rows import Labels, Part, Rows, recode
 from margin_jax.io.scale import Scale, rescale
 from margin_jax.io.sources import open_tables
 from margin_jax.io.table import Table, listed, shown
-from margin_jax.io.values import answers, numbers, outcomes
+from margin_jax.io.tasks import group, task_key
+from margin_jax.io.values import numbers, outcomes
 from margin_jax.stream import Stream
 
 
@@ -97,6 +98,8 @@ def _parts(table: Table, choices: Choices, one_of_many: bool) -> list[Part]:
             )
         graded = "correct" in found or {"answer", "truth"} <= found.keys()
         if not graded and choices["correct"] != NONE:
+            if agent is not None:
+                columns = f"of several confidences per agent, choose with {option('confidence')}"
             raise InputError(
                 f"{table.name} has no outcome{f' for {shown(agent)}' if agent else ''}; name its "
                 f"column with {option('correct')}, or those of an answer and a key with "
@@ -112,12 +115,11 @@ def _stream(rows: Rows, scale: Scale, missing: list[str]) -> Stream:
         stated = pool.submit(numbers, rows, "confidence", missing)
         verdicts = pool.submit(outcomes, rows, missing)
     ids, agent, context, answer, truth = (job.result() for job in (*names, *texts))
-    _check_numbered(rows, agent)
+    usable = ~np.isnan(stated.result().values)
+    tasks = group(rows, ids, agent, context, usable)
     confidence, correct = rescale(rows, stated.result(), agent, scale), verdicts.result()
-    tasks = group(rows, ids, context)
     key = task_key(rows, tasks, truth)
 
-    usable = ~np.isnan(confidence)
     notes: dict[str, Any] = {}
     if not usable.all():
         filled = ~np.isnan(correct)  # a row with nothing in it is no response at all
@@ -125,14 +127,15 @@ def _stream(rows: Rows, scale: Scale, missing: list[str]) -> Stream:
             if rows.has(role):
                 filled |= labels.codes >= 0
         notes["without a confidence"] = np.count_nonzero(filled & ~usable)
-    by_key = ["correct" not in p.positions and "answer" in p.positions for p in rows.parts]
+    outcome_roles = [p.positions.keys() & {"correct", "answer", "truth"} for p in rows.parts]
+    by_key = [roles == {"answer", "truth"} for roles in outcome_roles]
     if any(by_key):
         graded = usable & np.repeat(by_key, rows.sizes)
         unanswered = graded & (answer.codes < 0)
         notes["without an answer"] = np.count_nonzero(unanswered)
         usable &= ~unanswered
         row_key = Labels(recode(tasks.ids.codes, key.codes), key.values)
-        correct = np.where(graded, _grade(rows, answer, row_key, agent, graded & usable), correct)
+        correct = np.where(graded, grade(rows, answer, row_key, agent, graded & usable), correct)
     if not usable.any():
         raise InputError(
             f"{rows.tables[0].name}: no row has "
@@ -143,53 +146,9 @@ def _stream(rows: Rows, scale: Scale, missing: list[str]) -> Stream:
     kept, task, slot, contexts, named = index(rows, tasks, agent, key, usable, values)
     notes |= {**named.notes, "with an unknown outcome": np.count_nonzero(np.isnan(correct[kept]))}
     named = named._replace(notes={cause: int(count) for cause, count in notes.items() if count})
-    given = None
-    if len(answer.values) and len(
-        (answer := by_name(answer._replace(codes=answer.codes[kept])))[1]
-    ):
+    given, answer = None, by_name(Labels(answer.codes[kept], answer.values))
+    if len(answer.values):
         given, named = answer.codes, named._replace(answers=objects(answer.values))
     return Stream.from_rows(
         task, slot, confidence[kept], correct[kept], given, context=contexts, names=named
     )
-
-
-def _check_numbered(rows: Rows, agent: Labels) -> None:
-    """Row numbers stand for tasks only where each file or set of columns is one agent's."""
-    if rows.has("task") or rows.choices["task"] == ROW:
-        return
-    for part, codes in zip(rows.parts, np.split(agent.codes, np.cumsum(rows.sizes)), strict=False):
-        if ((codes >= 0) & (codes != codes.max(initial=-1))).any():
-            raise InputError(
-                f"{part.table.name} has no task column; name it with {option('task')}, or make "
-                f"each row its own task with {option('task', ROW)}; "
-                f"its columns are {listed(part.table.header)}"
-            )
-
-
-def _grade(rows: Rows, answer: Labels, key: Labels, agent: Labels, among: np.ndarray) -> np.ndarray:
-    """1 where the answer is the key, 0 where it is not, and NaN where there is no key."""
-
-    def equal(answers: pa.Array, keys: pa.Array) -> np.ndarray:
-        coded = pa.concat_arrays([answers, keys]).dictionary_encode().indices.to_numpy()
-        return recode(answer.codes, coded[: len(answers)]) == recode(
-            key.codes, coded[len(answers) :]
-        )
-
-    def loosely(text: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(pc.utf8_lower(text), r"^\((.*)\)$|\.0*$", r"\1")
-
-    right, among = equal(answer.values, key.values), among & (key.codes >= 0)
-    # An agent that is never right may be spelling its answers otherwise than the key does.
-    never = np.ones(len(agent.values) + 1, bool)
-    never[agent.codes[right & among]] = False
-    if (suspect := among & never[agent.codes]).any():
-        if not never[:-1].all() or np.count_nonzero(among) < 30:
-            suspect &= equal(loosely(answer.values), loosely(key.values))
-        if suspect.any():
-            row = int(suspect.argmax())
-            raise InputError(
-                f"{rows.where(row, 'answer')}: the answer is {answer.name(row)} and the key "
-                f"{key.name(row)}, and no answer of {agent.name(row)} equals its key as text; "
-                f"spell them alike, or name a column of outcomes with {option('correct')}"
-            )
-    return np.where(key.codes < 0, np.nan, right)

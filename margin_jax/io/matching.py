@@ -135,7 +135,9 @@ def match_wide(table: Table, choices: Choices) -> dict[str, dict[str, int]]:
     for role, affix in _AFFIXES.items():
         if (wanted := choices[role]) == NONE:
             continue
-        affix = (affix if wanted is None else words(wanted)).replace("_", r"[\W_]?")
+        if wanted is not None:
+            affix = f"{words(wanted)}(?:_{role})?"
+        affix = affix.replace("_", r"[\W_]?")
         forms = rf"(.+?)[\W_]+(?:{affix})\)?|(?:{affix})[\W_]+?\(?([^\s(].*?)\)?"
         for position, name in enumerate(table.header):
             if len(name) <= 1000 and (found := re.fullmatch(forms, name, re.IGNORECASE)):

@@ -80,9 +80,9 @@ class Rows:
         """A role's cells as they were loaded; as text if the parts differ in type."""
         found = {i: own[role] for i, own in enumerate(self._columns) if role in own}
         for i, column in found.items():
-            if pa.types.is_nested(column.type) and column.null_count < len(column):
-                row = self._starts[i] + pc.index(column.is_valid(), True).as_py()
-                raise InputError(f"{self.where(row, role)}: a list where one value is expected")
+            if pa.types.is_nested(column.type):
+                cells = [None if cell is None else str(cell) for cell in column.to_pylist()]
+                found[i] = pa.chunked_array([cells], pa.large_string())
         types = {column.type for column in found.values()}
         if len(types) != 1 or types == {pa.null()}:
             found = {i: as_text(column) for i, column in found.items()}
@@ -101,15 +101,15 @@ class Rows:
         if role == "task" and (self.choices.get(role) == ROW or not self.has(role)):
             codes = np.concatenate([np.arange(size, dtype=np.int32) for size in self.sizes])
             return Labels(codes, as_text(pa.array(np.arange(max(self.sizes)))))
-        codes, values = np.full(len(self), -1, np.int32), as_text(pa.nulls(0))
+        codes, values = np.broadcast_to(np.int32(-1), len(self)), as_text(pa.nulls(0))
         if self.has(role):
-            coded = self.column(role).dictionary_encode().combine_chunks()
-            codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-            values = as_text(coded.dictionary)
+            codes, values = _encode(self.column(role))
         if role == "agent" or self.choices.get(role) == FILE:
             codes, values = self._named_by_part(role, codes, values)
         escaped = any(table.escaped for table in self.tables)
         cleaned = clean(unescape(values) if escaped else values)
+        if not pc.all(pc.string_is_ascii(cleaned), min_count=0).as_py():
+            cleaned = pc.utf8_normalize(cleaned, "NFC")  # one spelling for each accented letter
         cleaned = pc.if_else(pc.equal(cleaned, ""), None, cleaned)
         if cleaned.null_count or not cleaned.equals(values):
             merged = cleaned.dictionary_encode()
@@ -129,6 +129,21 @@ class Rows:
             name = (part.agent if role == "agent" else None) or files[part.table]
             codes[self._starts[i] : self._starts[i + 1]] = names.setdefault(name, len(names))
         return Labels(codes, pa.array(list(names), pa.large_string()))
+
+
+def _encode(column: pa.ChunkedArray) -> Labels:
+    """Code a column. Where its chunks are coded already, only their dictionaries are hashed."""
+    if not pa.types.is_dictionary(column.type):
+        coded = column.dictionary_encode().combine_chunks()
+        return Labels(coded.indices.fill_null(-1).to_numpy(), as_text(coded.dictionary))
+    own = [as_text(chunk.dictionary) for chunk in column.chunks]
+    table, values = _encode(pa.chunked_array(own, pa.large_string()))
+    codes, row, entry = np.empty(len(column), np.int32), 0, 0
+    for chunk, entries in zip(column.chunks, map(len, own), strict=True):
+        local = chunk.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        codes[row : row + len(chunk)] = recode(local, table[entry : entry + entries])
+        row, entry = row + len(chunk), entry + entries
+    return Labels(codes, values)
 
 
 def as_text(values: pa.Array) -> pa.Array:

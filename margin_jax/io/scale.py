@@ -60,10 +60,10 @@ def _decide(rows: Rows, stated: Numbers, agent: Labels) -> float:
         if not ((values > 1) & (values <= 100)).any():
             return 1
         percent = np.zeros(len(values), bool)
-    bare = ~percent & (agent.codes >= 0)
+    bare = ~percent
     low = bare & (values > 0) & (values <= 1)
     middle = bare & (values > 1) & (values <= 10)
-    high = (bare & (values > 10)) | (percent & (agent.codes >= 0))
+    high = (values > 10) | (percent & (values >= 0))
     lows, middles, highs = (
         np.bincount(agent.codes[kind], minlength=len(agent.values)) for kind in (low, middle, high)
     )

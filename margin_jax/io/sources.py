@@ -6,6 +6,7 @@ import codecs
 import glob
 import io
 import json
+import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -77,17 +78,26 @@ def _file(path: Path, known: Callable[[str], bool]) -> Table:
     name, suffix = str(path), path.suffix.lower()
     if suffix in _OTHER:
         raise InputError(f"{name}: {suffix} files are not read; use CSV, JSON Lines or Parquet")
+    data: bytes | mmap.mmap
     try:
         if suffix in _PARQUET:
             return _parquet(name)
         if suffix in _COMPRESSED:
             data, suffix = _decompress(name), Path(path.stem).suffix.lower()
         else:
-            check_limit(name, path.stat().st_size, MAX_BYTES, "bytes")
-            data = path.read_bytes()
+            data = _contents(path)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{name} cannot be read: {error}") from None
-    return _json(name, data) if suffix in _JSON else delimited_table(name, data, known)
+    return _json(name, data[:]) if suffix in _JSON else delimited_table(name, data, known)
+
+
+def _contents(path: Path) -> bytes | mmap.mmap:
+    size = path.stat().st_size
+    check_limit(str(path), size, MAX_BYTES, "bytes")
+    if size < 1 << 24:  # a mapping holds a file handle, and a log may be thousands of files
+        return path.read_bytes()
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _decompress(name: str) -> bytes:
@@ -103,14 +113,17 @@ def _decompress(name: str) -> bytes:
 def _parquet(name: str) -> Table:
     import pyarrow.parquet
 
-    file = pyarrow.parquet.ParquetFile(name)
-    check_limit(name, file.metadata.num_rows, MAX_ROWS, "rows")
-    header = _flatten(file.schema_arrow.empty_table()).column_names
+    with pyarrow.parquet.ParquetFile(name) as file:
+        check_limit(name, file.metadata.num_rows, MAX_ROWS, "rows")
+        schema = file.schema_arrow
+    header = _flatten(schema.empty_table()).column_names
+    texts = {f.name for f in schema if f.type in (pa.string(), pa.large_string())}
 
     def load(positions: list[int]) -> list[pa.ChunkedArray]:
         wanted = [header[position] for position in positions]
         try:
-            return _flatten(file.read(wanted)).select(wanted).columns
+            coded = pyarrow.parquet.ParquetFile(name, read_dictionary=set(wanted) & texts)
+            return _flatten(coded.read(wanted)).select(wanted).columns
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{name} cannot be read: {error}") from None
 
@@ -177,8 +190,6 @@ def _decode(name: str, text: bytes, line: int) -> Any:
 
 
 def _records(name: str, records: list[Any]) -> Table:
-    if not records:
-        raise InputError(f"{name} is empty")
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InputError(f"{name}, row {number}: expected an object with named fields")

@@ -25,6 +25,8 @@ class Table:
     escaped: bool = False  # whether an apostrophe may be guarding a formula
 
     def __post_init__(self) -> None:
+        if not self.header:
+            raise InputError(f"{self.name} is empty")
         check_limit(self.name, len(self.header), MAX_COLUMNS, "columns")
 
 

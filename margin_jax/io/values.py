@@ -1,4 +1,4 @@
-"""Read cells as numbers, outcomes, times and answers."""
+"""Read cells as numbers, outcomes and times."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from margin_jax.errors import InputError
 from margin_jax.io.matching import option
-from margin_jax.io.rows import Labels, Rows, recode
+from margin_jax.io.rows import Rows, recode
 
 _GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
@@ -39,14 +39,22 @@ def numbers(
     """
     column, percent = rows.column(role), None
     try:
-        kind = pa.float32() if column.type == pa.float32() else pa.float64()
-        column.slice(0, 100).cast(kind)  # a cast that fails is slow, so fail early
-        values = column.cast(kind).to_numpy()
+        values = _cast(column, pa.float32() if column.type == pa.float32() else pa.float64())
+        values = values.to_numpy()
     except pa.ArrowException:
         values, percent = _parse(rows, role, missing, named or {})
     for marker in pd.to_numeric(pd.Series(list(missing), dtype=str), errors="coerce").dropna():
         values = np.where(values == marker, np.nan, values)
     return Numbers(values, percent)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Convert a column, going through its distinct values where it has them listed."""
+    if pa.types.is_dictionary(column.type):
+        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
+        return pa.chunked_array(chunks, kind)
+    column.slice(0, 100).cast(kind, safe=False)  # a cast that fails is slow, so fail early
+    return column.cast(kind, safe=False)
 
 
 def _parse(rows: Rows, role: str, missing: Collection[str], named: Mapping[str, float]) -> Numbers:
@@ -96,8 +104,7 @@ def times(rows: Rows) -> np.ndarray:
     column = rows.column("time")
     for kind in (pa.float64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         try:
-            column.slice(0, 100).cast(kind, safe=False)
-            parsed = column.cast(kind, safe=False)
+            parsed = _cast(column, kind)
         except pa.ArrowException:
             continue
         parsed = parsed if kind == pa.float64() else parsed.cast(pa.int64())
@@ -111,19 +118,3 @@ def times(rows: Rows) -> np.ndarray:
             "use numbers throughout, or dates such as 2025-03-31 14:05:00"
         )
     return recode(cells.codes, stamps.rank().to_numpy(), np.nan)
-
-
-def answers(rows: Rows, role: str) -> Labels:
-    """Answers or keys as text, with equal answers under one code."""
-    return rows.labels(role, _level)
-
-
-def _level(text: pa.Array) -> pa.Array:
-    text = pc.replace_substring(pc.replace_substring(text, "\r\n", "\n"), "\r", "\n")
-    text = pc.utf8_trim(text, "\n")
-    trimmed = pc.utf8_trim_whitespace(text)
-    if trimmed.equals(text):
-        return text
-    # Spaces around an answer are padding, except in a program, where they may be its meaning.
-    program = pc.match_substring_regex(text, r"(?s)\S.*\n|\n.*\S|^(\t|  )\s*\S+\s+\S")
-    return pc.if_else(program, text, trimmed)

@@ -33,10 +33,11 @@ def to_arrow(column: pd.Series) -> pa.ChunkedArray:
     """A pandas column in Arrow's form; as text if its values are of several types."""
     try:
         array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, UnicodeError):
         array = None
     if array is None or pa.types.is_nested(array.type):
-        array = pa.array(column.astype(object).map(str).where(column.notna(), None), pa.string())
+        text = [str(cell).encode(errors="replace") for cell in column]
+        array = pa.array(text, pa.large_string(), mask=column.isna().to_numpy())
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 
@@ -60,8 +61,8 @@ def unescape(text: pa.Array) -> pa.Array:
 
 
 def _safe(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    if not (is_text or pa.types.is_dictionary(column.type)):
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary()):
         return column
     coded = column.dictionary_encode().combine_chunks()
     return pa.DictionaryArray.from_arrays(

@@ -1,0 +1,90 @@
+"""Time ``mj.read`` beside pandas, from a file to ``[task, agent]`` arrays, and ``write_csv``."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import margin_jax as mj
+from experiments.benchmarks.timing import hardware, race
+
+AGENTS = 20
+
+
+def simulated_log(rows: int, digits: int) -> pd.DataFrame:
+    """A tidy log of a full panel, with confidences rounded to so many digits."""
+    rng = np.random.default_rng(0)
+    task, agent = np.divmod(np.arange(rows), AGENTS)
+    confidence = rng.uniform(0.3, 1, rows).round(digits)
+    correct = rng.random(rows) < confidence
+    names = pd.Categorical.from_codes
+    return pd.DataFrame(
+        {
+            "task": names(task, [f"q{i:07}" for i in range(task[-1] + 1)]),
+            "context": names(task * 10 // (task[-1] + 1), [f"subject-{i}" for i in range(10)]),
+            "agent": names(agent, [f"model-{i:02}" for i in range(AGENTS)]),
+            "confidence": confidence,
+            "correct": correct.astype(int),
+            "answer": names(np.where(correct, 0, rng.integers(1, 4, rows)), list("ABCD")),
+        }
+    )
+
+
+def pivoted(load: Callable[[], pd.DataFrame]) -> np.ndarray:
+    """The same arrays by hand, with none of the reader's checks."""
+    log = load()
+    log["answer"] = pd.factorize(log["answer"])[0]
+    wide = log.pivot(index="task", columns="agent", values=["confidence", "correct", "answer"])
+    return wide["confidence"].to_numpy()
+
+
+def report(job: str, contenders: dict[str, Callable[[], object]], repeats: int) -> None:
+    """Print each contender's time, and its ratio to the first. All must give the same result."""
+    timings = race(contenders, repeats)
+    ours = next(iter(timings.values()))
+    for name, timing in timings.items():
+        if ours.result is not None:
+            np.testing.assert_allclose(timing.result, ours.result, rtol=1e-12)
+        best = min(timing.first, timing.best)
+        print(f"{job:<24}{name:<32}{best:7.2f} s {best / min(ours.first, ours.best):5.1f}×")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--digits", type=int, default=2, help="15 makes every confidence distinct")
+    parser.add_argument("--repeats", type=int, default=1)
+    args = parser.parse_args()
+    print(f"{args.rows:,} rows; {hardware()}")
+    log = simulated_log(args.rows, args.digits)
+    with tempfile.TemporaryDirectory() as folder:
+        csv, parquet = Path(folder, "log.csv"), Path(folder, "log.parquet")
+        mj.io.write_csv(log, csv)
+        log.astype(dict.fromkeys(["task", "context", "agent", "answer"], str)).to_parquet(parquet)
+        reading = {
+            "mj.read": lambda: mj.read(csv).confidence,
+            "read_csv + pivot": partial(pivoted, partial(pd.read_csv, csv)),
+            "read_csv (pyarrow) + pivot": partial(
+                pivoted, partial(pd.read_csv, csv, engine="pyarrow")
+            ),
+        }
+        report("CSV", reading, args.repeats)
+        reading = {
+            "mj.read": lambda: mj.read(parquet).confidence,
+            "read_parquet + pivot": partial(pivoted, partial(pd.read_parquet, parquet)),
+        }
+        report("Parquet", reading, args.repeats)
+        tenth = log.iloc[: args.rows // 10]
+        writing = {
+            "write_csv": partial(mj.io.write_csv, tenth, csv),
+            "to_csv": partial(tenth.to_csv, csv, index=False),
+        }
+        report("Writing a tenth", writing, args.repeats)
+
+
+if __name__ == "__main__":
+    main()

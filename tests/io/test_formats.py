@@ -1,0 +1,191 @@
+"""Each way to save a log gives the same stream, or a message that names the cause."""
+
+import gzip
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import margin_jax as mj
+
+CLEAN = (
+    "task,agent,confidence,correct,answer\nq1,é,0.9,1,007\nq1,b,0.75,0,NA\nq2,é,0.6,,2025-01-01\n"
+)
+FRAME = pd.DataFrame(
+    {
+        "task": ["q1", "q1", "q2"],
+        "agent": ["é", "b", "é"],
+        "confidence": [0.9, 0.75, 0.6],
+        "correct": [True, False, None],
+        "answer": ["007", "NA", "2025-01-01"],
+    }
+)
+JSON = FRAME.to_json(orient="records", lines=True)
+
+
+def assert_clean(stream):
+    assert (stream.agents, list(stream.tasks)) == (("b", "é"), ["q1", "q2"])
+    np.testing.assert_array_equal(stream.confidence, [[0.75, 0.9], [np.nan, 0.6]])
+    np.testing.assert_array_equal(stream.correct, [[0, 1], [np.nan, np.nan]])
+    assert list(stream.to_dataframe().answer) == ["NA", "007", "2025-01-01"]
+    assert stream.names.notes == {"with an unknown outcome": 1}
+
+
+FORMS = {
+    "clean.csv": CLEAN,
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "semicolons.csv": CLEAN.replace(",", ";").replace(".", ","),
+    "bom.csv": "\ufeff" + CLEAN,
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "blank.csv": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "title.csv": "Model confidence, run 3\nExported; today,,,,\n\n" + CLEAN,
+    "spaces.csv": CLEAN.replace(",", ", "),
+    "trailing.csv": CLEAN.replace("\n", ",,\n"),
+    "unended.csv": CLEAN.rstrip(),
+    "quoted.csv": FRAME.assign(note='two\nlines, "quoted"').to_csv(),
+    "inch.csv": CLEAN.replace("\n", ",x\n").replace("007,x", '007,5" disk'),
+    "odd [1].csv": CLEAN,
+    "clean.csv.gz": gzip.compress(CLEAN.encode()),
+    "clean.jsonl": JSON,
+    "windows.jsonl": "\ufeff" + JSON.replace("\n", "\r\n\r\n"),
+    "mixed.jsonl": JSON.replace("0.9", '"0.9"').replace("false", "0"),
+    "nested.jsonl": JSON.replace('"confidence":', '"reply":{"confidence":').replace(',"c', '},"c'),
+    "clean.jsonl.gz": gzip.compress(JSON.encode()),
+    "array.json": FRAME.to_json(orient="records", indent=2),
+    "clean.parquet": FRAME.to_parquet(),
+    "coded.parquet": FRAME.astype({"task": "category"}).to_parquet(row_group_size=2),
+}
+
+
+def saved(folder, name, content):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_forms_of_one_log(tmp_path, name):
+    assert_clean(mj.read(saved(tmp_path, name, FORMS[name])))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME,
+        FRAME.convert_dtypes(),
+        FRAME.astype("category"),
+        FRAME.set_index(["task", "agent"]),
+        FRAME.assign(confidence=[0.9, "0,75", 0.6], extra=[[], {}, io.StringIO()]),
+        [FRAME[:1], FRAME[1:]],
+        pa.table(FRAME),
+        pa.table(FRAME).cast(pa.table(FRAME).schema.set(0, pa.field("task", pa.string_view()))),
+    ],
+)
+def test_frames(frame):
+    assert_clean(mj.read(frame))
+
+
+def test_a_pivoted_frame():
+    stream = mj.read(FRAME.pivot(index="task", columns="agent"))
+    np.testing.assert_array_equal(stream.confidence, mj.read(FRAME).confidence)
+
+
+def test_float32_is_not_widened():
+    stream = mj.read(pd.DataFrame({"confidence": np.float32([70]), "correct": 1}))
+    assert stream.confidence.dtype == np.float32 and stream.confidence[0, 0] == np.float32(0.7)
+
+
+def test_json_dates_stay_text(tmp_path):
+    path = saved(tmp_path, "a.jsonl", '{"task": "2025-01-01", "confidence": 1, "correct": 1}')
+    assert list(mj.read(path).tasks) == ["2025-01-01"]
+
+
+def test_json_with_half_a_character_or_a_list(tmp_path):
+    line = '{"confidence": 1, "correct": 1, "answer": %s}\n'
+    assert mj.read(saved(tmp_path, "a.jsonl", line % '"x\\ud83d"')).names.answers[0] == "x?"
+    assert mj.read(saved(tmp_path, "a.jsonl", line % "[1, 2]")).names.answers[0] == "[1, 2]"
+
+
+def test_globs_in_numeric_order_and_mixed_formats(tmp_path):
+    saved(tmp_path, "day2.parquet", FRAME[:2].to_parquet())
+    saved(tmp_path, "day10.csv", FRAME[2:].to_csv())
+    assert_clean(mj.read([tmp_path / "day*", tmp_path / "day10.csv"]))
+
+
+def test_many_blocks_and_a_very_long_cell(tmp_path):
+    rows = 400_000
+    log = pd.DataFrame(
+        {"task": np.arange(rows) % (rows // 2), "agent": np.arange(rows) * 2 // rows}
+    )
+    log = log.assign(confidence=np.arange(rows) / rows, correct=1, note="two\nlines of text")
+    mj.io.write_csv(log, tmp_path / "a.csv")
+    expected = log.confidence.to_numpy().reshape(2, -1).T
+    np.testing.assert_array_equal(mj.read(tmp_path / "a.csv").confidence, expected)
+    path = saved(tmp_path, "b.csv", CLEAN.replace("007", "x" * 10_000_000))
+    assert max(map(len, mj.read(path).names.answers)) == 10_000_000
+
+
+FAULTS = {
+    "empty.csv": ("", "is empty"),
+    "empty.jsonl": ("\n", "is empty"),
+    "header.csv": (CLEAN.splitlines()[0], "a header and no rows"),
+    "gaps.csv": ("confidence,correct\n,1\n", "no row has a confidence"),
+    "commas.csv": (CLEAN.replace("0.75", "0,75"), "line 3: expected 5 cells, found 6.*quotes"),
+    "cut.csv": (CLEAN + "q3,b", "line 5: expected 5 cells, found 2"),
+    "quote.csv": (CLEAN.replace("007", '"007'), "line 2: a quotation mark"),
+    "utf16.csv": (CLEAN.encode("utf-16"), "not UTF-8"),
+    "latin.csv": (CLEAN.encode("cp1252"), "not UTF-8"),
+    "latin.jsonl": (JSON.replace("\\u00e9", "é").encode("cp1252"), "not UTF-8"),
+    "place.csv": ("Title\n\n" + CLEAN.replace("007", '"0\n7"\n').replace("0.75", "?"), "line 7,"),
+    "place.jsonl": ("\n" + JSON.replace("0.75", '"?"'), "line 3, column 'confidence'"),
+    "place.parquet": (FRAME.assign(confidence=[1, np.inf, 1]).to_parquet(), "row 2, column"),
+    "cut.jsonl": (JSON[:-9], "line 3: not valid JSON"),
+    "numbers.json": ("[1]", "expected an object"),
+    "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-20], "cannot be read"),
+    "text.parquet": (CLEAN, "cannot be read"),
+    "book.xlsx": ("PK", "use CSV"),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_faults_name_the_file_and_the_cause(tmp_path, name):
+    content, cause = FAULTS[name]
+    with pytest.raises(mj.InputError, match=f"{name}.*{cause}"):
+        mj.read(saved(tmp_path, name, content))
+
+
+def test_sources_that_are_no_log(tmp_path):
+    causes = [
+        (tmp_path, "folder"),
+        (tmp_path / "*.csv", "no file"),
+        ([], "no file"),
+        (3, "not int"),
+    ]
+    for source, cause in causes:
+        with pytest.raises(mj.InputError, match=cause):
+            mj.read(source)
+
+
+@pytest.mark.parametrize(
+    ("limit", "name"),
+    [
+        ("sources.MAX_BYTES", "clean.csv"),
+        ("sources.MAX_BYTES", "clean.csv.gz"),
+        ("sources.MAX_ROWS", "clean.parquet"),
+        ("rows.MAX_ROWS", "clean.csv"),
+        ("table.MAX_COLUMNS", "clean.csv"),
+    ],
+)
+def test_size_limits(tmp_path, monkeypatch, limit, name):
+    monkeypatch.setattr(f"margin_jax.io.{limit}", 2)
+    with pytest.raises(mj.InputError, match="past the limit of 2"):
+        mj.read(saved(tmp_path, name, FORMS[name]))
+
+
+def test_naming_the_datasets_loads_no_table_library():
+    code = "import sys, margin_jax.cli.logs; assert not {'numpy', 'pyarrow'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
