@@ -150,7 +150,7 @@ def _minimise_one(logits: Array, outcome: Array, real: Array, unit: float) -> Ar
     weight = real.astype(logits.dtype)
     right, wrong = weight @ outcome, weight @ (1 - outcome)
     target = outcome * (right + 1) / (right + 2) + (1 - outcome) / (wrong + 2)
-    features = jnp.stack([logits, jnp.full_like(logits, unit)]) * weight
+    features = jnp.stack([logits * weight, unit * weight])
 
     def score(params: Array) -> Array:
         return params[0] * logits + params[1] * unit
@@ -165,7 +165,7 @@ def _minimise_one(logits: Array, outcome: Array, real: Array, unit: float) -> Ar
         params, state, _, steps = loop
         p = jax.nn.sigmoid(score(params))
         grad = features @ (p - target) + RIDGE * (params - IDENTITY)
-        (aa, ab), (_, bb) = (features * p * (1 - p)) @ features.T + RIDGE * jnp.eye(2)
+        (aa, ab), (_, bb) = (features * (p * (1 - p))[None]) @ features.T + RIDGE * jnp.eye(2)
         newton = jnp.array([[-bb, ab], [ab, -aa]]) @ grad / (aa * bb - ab * ab)
         value = loss(params)
         step, state = search.update(newton, state, params, value=value, grad=grad, value_fn=loss)

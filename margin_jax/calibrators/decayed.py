@@ -43,8 +43,8 @@ class DecayedHistogram(Calibrator):
     [0.75, 1.0, 0.5]
     """
 
-    alpha: Scalar = hyper(0.02, low=0, high=1)
-    bins: int = static(10, high=100)
+    alpha: Scalar = hyper(default=0.02, low=0, high=1)
+    bins: int = static(default=10, high=100)
 
     independent: ClassVar[bool] = True
 

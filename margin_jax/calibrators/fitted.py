@@ -30,7 +30,7 @@ class Fitted(Calibrator):
     """
 
     seen: AnyArray = None
-    agents: tuple[str, ...] | None = host()
+    agents: tuple[str, ...] | None = host(default=None)
 
     tables: ClassVar[tuple[str, ...]]  # the fields that have an agent axis
     table_axes: ClassVar[int]  # how many axes each has, batch aside
@@ -92,7 +92,7 @@ class FittedPlatt(Fitted):
 
     slope: AnyArray = None
     intercept: AnyArray = None
-    clip: Scalar = hyper(1e-3, low=1e-12, high=0.5)
+    clip: Scalar = hyper(default=1e-3, low=1e-12, high=0.5)
 
     tables: ClassVar[tuple[str, ...]] = ("seen", "slope", "intercept")
     table_axes: ClassVar[int] = 1

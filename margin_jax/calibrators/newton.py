@@ -46,9 +46,9 @@ class OnlineNewtonPlatt(Calibrator):
     [0.9, 0.8451, 0.7763]
     """
 
-    gamma: Scalar = hyper(0.1, low=1e-3)
-    rho: Scalar = hyper(100.0, low=1e-2)
-    clip: Scalar = hyper(0.01, low=1e-12, high=0.5)
+    gamma: Scalar = hyper(default=0.1, low=1e-3)
+    rho: Scalar = hyper(default=100.0, low=1e-2)
+    clip: Scalar = hyper(default=0.01, low=1e-12, high=0.5)
 
     independent: ClassVar[bool] = True
 
@@ -88,7 +88,7 @@ def _project(products: Matrix, rho: Scalar, point: Vector, active: Array) -> Vec
     outside = active & (_dot(point, point) > RADIUS**2)
     # Points inside are swapped for one on the rim, so that no gradient meets a zero length.
     start = nearest = (jnp.where(outside, point[0], RADIUS), jnp.where(outside, point[1], 0))
-    shift = 0.0
+    shift: Scalar = 0.0
     for _ in range(3):  # Newton's method on 1/‖θ(λ)‖, which is almost linear in λ
         square = _dot(nearest, nearest)
         rate = _dot(nearest, _solve(products, rho + shift, nearest)) / square

@@ -39,8 +39,8 @@ class OnlinePlatt(Calibrator):
     [0.7109, 0.6838, 0.6565]
     """
 
-    learning_rate: Scalar = hyper(0.1, low=0, high=100)
-    weight_decay: Scalar = hyper(1e-4, low=0, high=0.01)
+    learning_rate: Scalar = hyper(default=0.1, low=0, high=100)
+    weight_decay: Scalar = hyper(default=1e-4, low=0, high=0.01)
 
     independent: ClassVar[bool] = True
 

@@ -15,7 +15,7 @@ from margin_jax.calibrators.window import Window
 class _WindowedMean(Calibrator):
     """The mean outcome in the confidence's bin of a window, which subclasses lay out."""
 
-    window: int = static(200)
+    window: int = static(default=200)
 
     independent: ClassVar[bool] = True
 
@@ -42,7 +42,7 @@ class SlidingHistogram(_WindowedMean):
     [0.75, 1.0, 0.5, 0.25]
     """
 
-    bins: int = static(10, high=100)
+    bins: int = static(default=10, high=100)
 
     def init(self, agents: int, dtype: DTypeLike) -> Window:
         return Window.empty(self.window, self.bins, 1, agents, dtype)
@@ -70,7 +70,7 @@ class WindowedMultiply(Calibrator):
     [1.0, 1.0, 0.25]
     """
 
-    window: int = static(200)
+    window: int = static(default=200)
 
     independent: ClassVar[bool] = True
 
