@@ -68,7 +68,8 @@ def demo(method: Methods = None, seed: Seed = 0, out: Out = None, json: Json = F
     from margin_jax.simulation import PRESETS
 
     stream = PRESETS["shift"].sample(seed, tasks=1000)
-    comparison = _compare(_methods(method), stream, source=stream.contexts[0], seed=seed)
+    source, target = stream.contexts
+    comparison = _compare(_methods(method), stream, source=source, target=target, seed=seed)
     _present(comparison, "Calibration of a simulated panel", None, out, json)
 
 

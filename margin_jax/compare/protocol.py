@@ -59,11 +59,12 @@ class Protocol:
         return orders
 
     def __str__(self) -> str:
-        target = ", ".join(self.target) or ("the rest" if self.source else "all tasks")
+        source, target = (", ".join(map(repr, names)) for names in (self.source, self.target))
+        target = target or ("the rest" if self.source else "all tasks")
         parts = [f"Cold start, scored on {target}"]
         if self.source:
             how = "frozen and scored" if self.rules.frozen else "scored while learning"
-            parts = [f"Learned on {', '.join(self.source)}, then {how} on {target}"]
+            parts = [f"Learned on {source}, then {how} on {target}"]
         if self.tasks:
             parts.append(f"up to {self.tasks:,} tasks a phase")
         shuffled = f"{self.shuffles:,} shuffles within contexts (seed {self.seed})"

@@ -60,7 +60,7 @@ def _calibration(page: Page, comparison: Comparison, names: list[str]) -> None:
             ax.set_title("as stated" if name == "raw" else label(name))
     page.heading("Error over time")
     caption = (
-        "Each point pools a window of tasks, so it is noisier than the totals and its ECE reads "
+        "Each step pools a window of tasks, so it is noisier than the totals and its ECE reads "
         "higher. Dotted lines mark changes of context."
     )
     if len(comparison.source):

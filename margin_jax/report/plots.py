@@ -74,18 +74,18 @@ def error_over_time(
     source, target = comparison.source, comparison.target
     correct = np.concatenate([source.slots.correct, target.slots.correct], -2)
     tasks, split = correct.shape[-2], len(source)
-    windows = int(np.clip(np.count_nonzero(~np.isnan(correct)) // 600, 4, 80))
+    windows = int(np.clip(np.count_nonzero(~np.isnan(correct)) // 400, 4, 80))
     width = max(tasks // windows, 1)
     # No window straddles the shift.
     window = (np.arange(tasks) - split) // width
     window -= window[0]
     if np.count_nonzero(window == window[-1]) < width / 2 and window[-1] > window[split]:
         window = np.minimum(window, window[-1] - 1)
-    middle = np.bincount(window, np.arange(tasks)) / np.bincount(window)
+    edges = np.append(0, np.cumsum(np.bincount(window)))
     for i, name in enumerate(methods or comparison.runs):
         values = [comparison.warm_up[name], comparison.runs[name].slots.calibrated]
         error = getattr(metrics, metric)(np.concatenate(values, -2), correct, group=window[:, None])
-        ax.plot(middle, error, color=colour(name, i), label=label(name), linewidth=1.4)
+        ax.stairs(error, edges, baseline=None, color=colour(name, i), label=label(name), lw=1.4)
     if split:
         ax.axvspan(0, split, color=GREY, alpha=0.08, linewidth=0)
     context = np.concatenate([source.context, target.context], -1).reshape(-1, tasks)[0]

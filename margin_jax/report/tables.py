@@ -93,7 +93,7 @@ def difference_table(comparison: Comparison, base: str) -> Table:
         for name, row in scores.items()
         if name != base
     ]
-    return Table([f"less {base}", *(TITLES[metric] for metric in shown)], rows)
+    return Table([f"minus {base}", *(TITLES[metric] for metric in shown)], rows)
 
 
 def selection_table(comparison: Comparison) -> Table:
@@ -112,7 +112,7 @@ def selection_table(comparison: Comparison) -> Table:
         rules[TITLES[name] + agent] = estimate
     best = comparison.references["best_single"]
     rows = [[k, with_interval(e), with_interval(e - best, "+.3f")] for k, e in rules.items()]
-    return Table(["rule", "accuracy", "less the best single agent"], rows)
+    return Table(["rule", "accuracy", "minus the best single agent"], rows)
 
 
 def agent_table(comparison: Comparison) -> Table:

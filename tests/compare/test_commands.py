@@ -1,0 +1,91 @@
+import base64
+import json
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import margin_jax as mj
+from margin_jax.report import plots
+from margin_jax.report.comparison import comparison_page
+from tests.panels import random_arrays
+from tests.replay import oracle
+
+NAMES = ["$x^$", "<script>", "=1+1", "[red]" + "long" * 60, "模型"]
+
+
+def test_replay_writes_the_report_and_names_stay_text(margin, tmp_path):
+    arrays = random_arrays(absent=0)
+    stream = mj.Stream.from_arrays(*arrays, agents=NAMES, contexts=["$a^$"] * 30 + ["<b>"] * 30)
+    stream.to_dataframe().to_csv(tmp_path / "log.csv", index=False)
+    methods = ["--method", "raw", "--method", "margin:alpha=0.1"]
+    done = margin("replay", tmp_path / "log.csv", *methods, "--out", tmp_path / "out", "--json")
+    assert done.returncode == 0, done.stderr
+    summary = json.loads(done.stdout)
+    assert (summary["rows"], summary["tasks"], summary["agents"]) == (300, 60, 5)
+    expected, _ = oracle.margin(*arrays, alpha=0.1)
+    brier = np.nanmean((expected - arrays[1]) ** 2)
+    assert_allclose(summary["methods"]["margin:alpha=0.1"]["brier"], brier, rtol=1e-5)
+
+    written = pd.read_csv(tmp_path / "out/calibrated.csv")
+    assert_allclose(written["margin:alpha=0.1"], expected.ravel(), atol=1e-5)
+    assert "=1+1" not in set(written.agent)
+    assert set(mj.read(tmp_path / "out/calibrated.csv").agents) == set(NAMES)
+    html = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;" in html
+    assert not re.search(r"<script|<b>|https?://", html)
+    figures = [ElementTree.fromstring(base64.b64decode(x)) for x in re.findall('64,(.*?)"', html)]
+    assert {"$x^$", "<script>", "模型", "$a^$"} <= {t for svg in figures for t in svg.itertext()}
+
+
+def test_demo_is_labelled_and_shows_the_references(margin):
+    done = margin("demo", "--method", "raw", "--method", "margin")
+    assert done.returncode == 0, done.stderr
+    assert all(text in done.stdout for text in ("simulated", "best single", "any agent right"))
+    ece = dict(re.findall(r"^(raw|margin) +([\d.]+) \[", done.stdout, re.MULTILINE))
+    assert float(ece["margin"]) < float(ece["raw"]) / 3
+
+
+def test_bad_input_exits_with_2_and_no_traceback(margin, tmp_path):
+    (tmp_path / "log.csv").write_text("task,agent,confidence,correct\n1,a,high,1\n")
+    done = margin("replay", tmp_path / "log.csv")
+    assert done.returncode == 2
+    assert "log.csv" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("correct", [1, np.nan])
+def test_the_smallest_log_still_makes_a_report(correct):
+    comparison = mj.compare(["margin"], mj.Stream.from_arrays([[0.9]], [[correct]]))
+    html = comparison_page(comparison, "tiny").html()
+    assert ("nothing to measure" in html) == np.isnan(correct)
+
+
+def test_nothing_is_drawn_for_an_empty_bin():
+    ax = plots.reliability([0.1, 0.9, 0.9], [0, 1, 0], Figure().subplots(), bins=5)
+    assert len(ax.patches) == 2
+    assert_allclose(ax.lines[-1].get_ydata(), [0, np.nan, np.nan, np.nan, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options", "agents"),
+    [
+        ("berkeley/llm-confidence-correct.csv", ["--confidence", "stated_confidence"], 11),
+        ("mmlu-pro/*.csv", ["--confidence", "verbal_numerical_confidence"], 18),
+        (
+            "gastro/*.csv",
+            ["--scale", 10, "--missing", "no_confidence", "--missing", "cell_empty"],
+            48,
+        ),
+    ],
+)
+def test_published_files_replay_untouched(margin, data_dir, pattern, options, agents):
+    done = margin("replay", data_dir / pattern, *options, "--method", "margin", "--json")
+    assert done.returncode == 0, done.stderr
+    summary = json.loads(done.stdout)
+    assert summary["agents"] == agents
+    assert summary["methods"]["margin"]["ece"] < 0.06
