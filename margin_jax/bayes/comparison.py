@@ -1,0 +1,243 @@
+"""MARGIN beside the posteriors, like with like, at checkpoints."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from margin_jax.bayes.counts import Counts, Outcomes, outcomes, tally
+from margin_jax.bayes.inference import MODELS, Draws, find_model, infer
+from margin_jax.bayes.models import LOWEST_CONFIDENCE
+from margin_jax.bayes.posterior import band_names, require_outcomes, task_log_likelihood, to_tree
+from margin_jax.bayes.results import LEVEL, Comparison
+from margin_jax.bayes.samplers import in_threads
+from margin_jax.calibrators.margin import Margin, MarginState
+from margin_jax.errors import InputError
+from margin_jax.metrics import TaskBootstrap, paired_intervals
+from margin_jax.replay import replay
+from margin_jax.stream import Stream
+
+MAX_CHECKPOINTS = 200
+
+
+class Summary(NamedTuple):
+    """What is kept of one model's draws at one checkpoint."""
+
+    counts: Counts
+    mean: np.ndarray
+    bounds: np.ndarray
+    density: np.ndarray  # the log predictive density of each task in the window that follows
+    diagnostics: dict[str, Any]
+
+
+def compare(
+    stream: Stream,
+    margin: Margin = Margin(),  # noqa: B008
+    *,
+    models: Sequence[str] = tuple(MODELS),
+    checkpoints: int | Sequence[int] = 4,
+    horizon: int = 100,
+    seed: int = 0,
+    method: str = "nuts",
+    draws: int = 1000,
+    progress: Callable[[int, int], None] | None = None,
+) -> Comparison:
+    """Fit each model on the tasks before each checkpoint and on the whole log, beside MARGIN.
+
+    A model that fails its diagnostics anywhere appears in ``diagnostics`` and ``failed`` alone.
+
+    Args:
+        margin: Its ``bands`` and ``alpha`` are also the models'.
+        models: Which of ``"plain"``, ``"discounted"`` and ``"drifting"``. The last brings the
+            second with it, as the step between MARGIN and itself.
+        checkpoints: Task positions, or how many to space evenly.
+        horizon: How many tasks after each checkpoint are scored, up to the next one.
+        progress: Called with the fits done and the total.
+    """
+    wanted = {find_model(name) for name in ([models] if isinstance(models, str) else models)}
+    wanted |= {MODELS["discounted"]} if MODELS["drifting"] in wanted else set()
+    names = [name for name, model in MODELS.items() if model in wanted]
+    if not names or len(names) < len(wanted):
+        raise InputError(f"models must name some of: {', '.join(MODELS)}")
+    whole_log = tally(stream, bands=margin.bands, alpha=margin.alpha)
+    require_outcomes(whole_log)
+    stops, ends = _windows(len(stream), checkpoints, horizon)
+    tallies = [tally(stream[:t], bands=margin.bands, alpha=margin.alpha) for t in stops[:-1]]
+    tallies.append(whole_log)
+    windows = [outcomes(stream[a:b], margin.bands) for a, b in zip(stops, ends, strict=True)]
+    fits, seconds = {}, {}
+
+    def one_fit(job: tuple[int, str]) -> Summary:
+        i, name = job
+        start = time.perf_counter()
+        found = infer(tallies[i], MODELS[name], _seed(seed, i), method=method, draws=draws)
+        if tallies[i] is whole_log:
+            seconds[name] = time.perf_counter() - start
+            fits[name] = to_tree(found, stream, whole_log, {}, model=name, method=method, seed=seed)
+        return _summarise(found, windows[i], ends[i] - stops[i])
+
+    # The last fits run alone and already compiled, so that their times are their cost.
+    jobs = [(i, name) for i in range(len(stops)) for name in reversed(names)]
+    summaries: dict[str, list[Summary]] = {name: [] for name in names}
+    done = 0
+    for batch, threads in ((jobs[: -len(names)], len(names)), (jobs[-len(names) :], 1)):
+        for (_, name), summary in zip(batch, in_threads(one_fit, batch, threads), strict=True):
+            summaries[name].append(summary)
+            done += 1
+            if progress:
+                progress(done, len(jobs))
+    diagnostics = pd.DataFrame(
+        {"model": name, "checkpoint": stop} | summary.diagnostics
+        for name in names
+        for stop, summary in zip(stops, summaries[name], strict=True)
+    )
+    for name in diagnostics["model"][diagnostics["problems"] != ""].unique():
+        del summaries[name], fits[name]
+
+    running, factors, seconds["margin"] = _margin_at(margin, stream, stops)
+    tables = {"margin, frozen": factors, "blend": [_blend(margin, t.total) for t in tallies]}
+    cells = _cells(summaries, tables, [t.total.count for t in tallies])
+    for name, found in summaries.items():
+        tables[name] = [s.mean / np.maximum(s.counts.confidence, LOWEST_CONFIDENCE) for s in found]
+    scored = np.concatenate([np.arange(a, b) for a, b in zip(stops, ends, strict=True)])
+    later = stream.take(scored)
+    correct = np.asarray(later.slots.correct)
+    predictions = {"raw": np.asarray(later.slots.confidence), "margin": running[scored]}
+    predictions |= {name: _rescale(table, windows, correct) for name, table in tables.items()}
+    bootstrap = TaskBootstrap(len(scored), seed=seed)
+    labelled = ~np.isnan(correct).all(1)
+    return Comparison(
+        margin=margin,
+        cells=cells.assign_coords(
+            checkpoint=stops, agent=list(stream.agents), band=band_names(margin.bands)
+        ),
+        estimates=paired_intervals(predictions, correct, seed=seed),
+        densities={
+            name: bootstrap.ratio(np.concatenate([s.density for s in found]), labelled)
+            for name, found in summaries.items()
+        },
+        scored_tasks=int(labelled.sum()),
+        diagnostics=diagnostics,
+        seconds={name: seconds[name] for name in ("margin", *summaries)},
+        fits={name: fits[name] for name in summaries},
+    )
+
+
+def _seed(seed: int, checkpoint: int) -> int:
+    return seed * (MAX_CHECKPOINTS + 1) + checkpoint
+
+
+def _windows(tasks: int, checkpoints: Any, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each fit stops (the last at the log's end), and where its scored tasks end."""
+    wanted = np.asarray(checkpoints)
+    number = wanted.size if wanted.ndim else wanted
+    if wanted.dtype.kind not in "iu" or wanted.ndim > 1 or not 1 <= number <= MAX_CHECKPOINTS:
+        raise InputError(f"there must be 1 to {MAX_CHECKPOINTS} checkpoints, not {checkpoints!r}")
+    if not isinstance(horizon, int | np.integer) or horizon < 1:
+        raise InputError(f"horizon must be a positive number of tasks, not {horizon!r}")
+    if tasks < 2:
+        raise InputError("a comparison needs at least 2 tasks: some to fit and some to score")
+    if not wanted.ndim:
+        wanted = np.maximum(np.arange(1, wanted + 1) * tasks // (wanted + 1), 1)
+    elif wanted.min() < 1 or wanted.max() >= tasks:
+        raise InputError(f"checkpoints must be task positions from 1 to {tasks - 1}")
+    stops = np.r_[np.unique(wanted), tasks].astype(int)
+    return stops, np.minimum(stops + min(horizon, tasks), np.r_[stops[1:], tasks])
+
+
+def _summarise(found: Draws, window: Outcomes, tasks: int) -> Summary:
+    accuracy = found.sites["accuracy"]
+    # A task's responses are scored jointly, as one observation.
+    density = np.zeros(tasks)
+    for start in range(0, tasks, 2000):
+        size = min(tasks - start, 2000)
+        run = slice(*np.searchsorted(window.task, [start, start + size]))
+        rows = Outcomes(window.task[run] - start, *(column[run] for column in window[1:]))
+        density[start : start + size] = logsumexp(task_log_likelihood(rows, size, accuracy), (0, 1))
+    report = {"attempts": found.attempts, "problems": found.diagnostics.problems}
+    return Summary(
+        found.counts,
+        accuracy.mean((0, 1), dtype=float),
+        np.quantile(accuracy, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], (0, 1)),
+        density - np.log(np.prod(accuracy.shape[:2])),
+        found.diagnostics._asdict() | report,
+    )
+
+
+def _margin_at(
+    margin: Margin, stream: Stream, stops: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray], float]:
+    """Running MARGIN's predictions, its factors at each stop, and the seconds of one replay."""
+    factors = []
+    for stop in stops:
+        # Hiding the later outcomes, rather than cutting the stream, keeps one compiled shape.
+        seen = np.where(np.arange(len(stream))[:, None] < stop, stream.slots.correct, np.nan)
+        past = replace(stream, slots=stream.slots._replace(correct=seen))
+        start = time.perf_counter()
+        run = jax.block_until_ready(replay(margin, past))
+        seconds = time.perf_counter() - start
+        factors.append(_factors(margin, run.state.values))
+    return np.asarray(run.slots.calibrated), factors, seconds
+
+
+def _blend(margin: Margin, counts: Counts) -> np.ndarray:
+    """MARGIN's factors, with plain means in place of its moving averages."""
+    accuracy = np.divide(
+        counts.right, counts.count, counts.confidence.copy(), where=counts.count > 0
+    )
+    return _factors(
+        margin, MarginState(accuracy.T, counts.confidence.T, counts.count.T.astype(int))
+    )
+
+
+_compiled_factors = jax.jit(Margin.factors)
+
+
+def _factors(margin: Margin, state: Any) -> np.ndarray:
+    return np.asarray(_compiled_factors(margin, state), float).T
+
+
+def _rescale(tables: list[np.ndarray], windows: list[Outcomes], correct: np.ndarray) -> np.ndarray:
+    """Each window's stated confidences times its checkpoint's factors, laid out like outcomes."""
+    rescaled = np.full(correct.shape, np.nan)
+    rescaled[~np.isnan(correct)] = np.concatenate(
+        [table.ravel()[w.cell] * w.confidence for table, w in zip(tables, windows, strict=True)]
+    )
+    return np.minimum(rescaled, 1)
+
+
+def _cells(
+    summaries: dict[str, list[Summary]], tables: dict[str, list[np.ndarray]], count: list[Any]
+) -> xr.Dataset:
+    """Each posterior beside its counterpart, as accuracies at the band's mean confidence."""
+    fields = ("confidence", "observed", "margin", "estimate", "mean", "low", "high", "step")
+    values = np.empty((len(fields), len(summaries), *np.shape(count)))
+    means = {name: np.stack([s.mean for s in found]) for name, found in summaries.items()}
+    for i, (name, found) in enumerate(summaries.items()):
+        weight, right, stated, _ = np.stack([s.counts for s in found], 1)
+        margin, blend = (np.minimum(stated * tables[k], 1) for k in ("margin, frozen", "blend"))
+        observed = right / np.where(weight > 0, weight, np.nan)
+        # Between MARGIN and each posterior stands what has the memory of one and the shrinkage
+        # of the other.
+        step = blend if name == "plain" else means.get("discounted", np.nan * margin)
+        estimate = blend if name == "plain" else margin
+        low, high = np.stack([s.bounds for s in found], 1)
+        values[:, i] = stated, observed, margin, estimate, means[name], low, high, step
+    dims = ("model", "checkpoint", "agent", "band")
+    cells = xr.Dataset({k: (dims, v) for k, v in zip(fields, values, strict=True)})
+    cells = cells.assign_coords(model=np.array(list(summaries), str))
+    before, after = cells["margin"] - cells["step"], cells["step"] - cells["mean"]
+    plain = cells["model"] == "plain"
+    return cells.drop_vars("step").assign(
+        count=(dims[1:], np.array(count, int)),
+        forgetting_gap=before.where(plain, after),
+        shrinkage_gap=after.where(plain, before),
+    )

@@ -1,0 +1,141 @@
+"""The result of a comparison, and its tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from margin_jax.bayes.posterior import best_agent
+from margin_jax.calibrators import Margin
+from margin_jax.metrics import Estimate
+
+LEVEL = 0.9  # of credible intervals
+COUNTERPART = {"plain": "blend", "discounted": "margin, frozen", "drifting": "margin, frozen"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """MARGIN beside the posteriors. Credible intervals are 90%, bootstrap intervals 95%.
+
+    Attributes:
+        cells: For each model, checkpoint, agent and band, accuracies at the band's mean
+            ``confidence``: ``observed`` (weighted as the model weighs them), ``margin``, the
+            model's counterpart ``estimate``, and the posterior's ``mean``, ``low`` and ``high``.
+            ``margin − mean = forgetting_gap + shrinkage_gap``.
+        estimates: Each method's metrics on the scored tasks, paired with each other.
+        densities: Each model's mean log predictive density of a scored task, likewise.
+        diagnostics: One row for each fit.
+        seconds: One pass over the whole log, without compilation.
+        fits: Each model's posterior at the end of the log.
+    """
+
+    margin: Margin
+    cells: xr.Dataset
+    estimates: dict[str, dict[str, Estimate]]
+    densities: dict[str, Estimate]
+    scored_tasks: int
+    diagnostics: pd.DataFrame
+    seconds: dict[str, float]
+    fits: dict[str, xr.DataTree]
+
+    @property
+    def failed(self) -> list[str]:
+        """The models whose figures are withheld, because a fit failed its diagnostics."""
+        return [name for name in self.diagnostics["model"].unique() if name not in self.fits]
+
+    @property
+    def agreement(self) -> pd.DataFrame:
+        """How often the counterpart lies in the interval, and mean absolute gaps, by response."""
+        cells = self.cells
+        figures = xr.Dataset(
+            {
+                "inside": (cells["low"] <= cells["estimate"])
+                & (cells["estimate"] <= cells["high"]),
+                "gap": abs(cells["estimate"] - cells["mean"]),
+                "forgetting_gap": abs(cells["forgetting_gap"]),
+                "shrinkage_gap": abs(cells["shrinkage_gap"]),
+                "interval_width": cells["high"] - cells["low"],
+            }
+        )
+        axes = cells["count"].dims
+        weight = cells["count"] / cells["count"].sum(axes[1:]).clip(1)
+        table = ((figures * weight).sum(axes, skipna=False) / weight.sum()).to_dataframe()
+        table.insert(0, "against", [COUNTERPART[name] for name in table.index])
+        return table
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """Each method on the tasks that follow the checkpoints. Only ``margin`` keeps learning."""
+        metrics = ("brier", "log_loss", "ece")
+        rows = {k: [found[m].value for m in metrics] for k, found in self.estimates.items()}
+        return _table(rows, metrics, "method")
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """Each posterior's Brier score less its counterpart's, then less running MARGIN's."""
+        pairs = [(k, COUNTERPART[k]) for k in self.fits] + [(k, "margin") for k in self.fits]
+        gaps = [self.estimates[a]["brier"] - self.estimates[b]["brier"] for a, b in pairs]
+        rows = [(*pair, gap.value, *gap.interval()) for pair, gap in zip(pairs, gaps, strict=True)]
+        columns = ["model", "against", "brier_difference", "low", "high"]
+        return pd.DataFrame(rows, columns=columns).set_index("model")
+
+    @property
+    def ranking(self) -> pd.DataFrame:
+        """The models by log predictive density per later task, and each one less the best."""
+        order = sorted(self.densities.items(), key=lambda item: -item[1].value)
+        gaps = {name: found - order[0][1] for name, found in order}
+        rows = {k: [self.densities[k].value, gap.value, *gap.interval()] for k, gap in gaps.items()}
+        return _table(rows, ("log_density", "difference", "low", "high"), "model")
+
+    @property
+    def shrinkage(self) -> pd.DataFrame:
+        """The posterior of k_s at the end, and the probability that it is below MARGIN's."""
+        rows = {}
+        for name, tree in self.fits.items():
+            draws = tree["posterior"]["shrinkage"].values
+            ends = np.quantile(draws, [0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2])
+            rows[name] = [*ends, np.mean(draws < self.margin.shrinkage)]
+        return _table(rows, ("median", "low", "high", "below_margin"), "model")
+
+    @property
+    def best(self) -> pd.DataFrame:
+        """The probability that each agent is the most accurate: over the log (plain), or now."""
+        agents = pd.Index(self.cells["agent"].values, name="agent")
+        table = pd.DataFrame({k: best_agent(tree).values for k, tree in self.fits.items()}, agents)
+        return table.loc[table.sum(axis=1).sort_values(ascending=False, kind="stable").index]
+
+    @property
+    def cost(self) -> pd.DataFrame:
+        """Seconds for the whole log, and the worst diagnostics over each model's fits."""
+        worst = {"rhat": "max", "ess": "min", "divergences": "sum", "attempts": "max"}
+        seconds = _table({k: [v] for k, v in self.seconds.items()}, ("seconds",), "method")
+        table = pd.concat([seconds, self.diagnostics.groupby("model").agg(worst)], axis=1)
+        return table.rename_axis("method")
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every summary table, by the name of its property."""
+        names = ("agreement", "scores", "differences", "ranking", "shrinkage", "best", "cost")
+        return {name: getattr(self, name) for name in names}
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """``cells``, one row for each."""
+        return self.cells.to_dataframe(["model", "checkpoint", "agent", "band"]).reset_index()
+
+    def __repr__(self) -> str:
+        parts = [f"{name}\n{table.round(4)}" for name, table in self.tables().items()]
+        return "\n\n".join(self._warnings() + parts)
+
+    def _repr_html_(self) -> str:
+        parts = [f"<h4>{k}</h4>{t.round(4).to_html(max_rows=20)}" for k, t in self.tables().items()]
+        return "".join([f"<p><b>{text}</b></p>" for text in self._warnings()] + parts)
+
+    def _warnings(self) -> list[str]:
+        return [f"The {name} model failed its diagnostics and is left out." for name in self.failed]
+
+
+def _table(rows: dict[str, Any], columns: tuple[str, ...], index: str) -> pd.DataFrame:
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=index), list(columns), float)
