@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from margin_jax.errors import InputError
 from margin_jax.simulation.parts import Abrupt, Agent, Gradual, Recurring
 from margin_jax.simulation.scenario import Scenario
 from margin_jax.simulation.strategies import GameEdges, Inflate, SpendTrust
@@ -45,3 +46,10 @@ PRESETS: dict[str, Scenario] = {
         ]
     ),
 }
+
+
+def preset(name: str) -> Scenario:
+    """The scenario of this name."""
+    if name not in PRESETS:
+        raise InputError(f"no scenario is named {name!r}; choose from {', '.join(PRESETS)}")
+    return PRESETS[name]

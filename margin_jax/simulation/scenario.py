@@ -207,8 +207,8 @@ def _sample(
     calibrator, agents = cast(opponent, jnp.float32), len(world.traits.index)
 
     def source(held: tuple[Array, Drawn], row: Drawn, state: Any) -> Any:
-        row, memory = play(world, row, held[0], calibrator, state)
-        return (memory, row), as_task(row)._replace(rank=rank)
+        row, memory = play(world.strategies, world.traits.role, row, held[0], calibrator, state)
+        return (memory, row), as_task(row, rank)
 
     return drive(
         calibrator,

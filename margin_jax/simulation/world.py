@@ -42,7 +42,7 @@ class World:
     traits: Traits
     drift: tuple[Any, Any, Any] | None  # in tasks: start, width and period
     difficulty: Any
-    answers: tuple[Any, Any, Any] | None  # right answers, wrong answers, herding
+    answers: tuple[Any, Any, Any]  # right answers, wrong answers, herding
     missing: Any
     flip: Any
     strategies: tuple[Strategy, ...] = field(metadata={"static": True})
@@ -54,10 +54,11 @@ class Drawn(NamedTuple):
     confidence: Array  # NaN if absent
     observed: Array  # the feedback: NaN if missing, and perhaps flipped
     correct: Array
-    truth: Array
+    truth: Any  # None for a stored stream, as is the lure
     answer: Array | None
     lure: Array | None  # the task's most tempting wrong answer
-    context: Array
+    context: Any
+    agent: Array | None = None  # by slot, for a compact stream
 
 
 def draw(world: World, seed: Array, task: Array) -> Drawn:
@@ -102,9 +103,7 @@ def _phase(world: World, task: Array) -> tuple[Array | float, Array]:
     return progress, (since >= 0).astype(jnp.int32) + ((since >= width) & (width > 0))
 
 
-def _answers(world: World, shared: Array, own: Array, right: Array) -> tuple[Any, Any]:
-    if world.answers is None:
-        return None, None
+def _answers(world: World, shared: Array, own: Array, right: Array) -> tuple[Array, Array]:
     good, bad, herding = world.answers
 
     def pick(key: Array, purpose: int, count: Array) -> Array:
@@ -122,12 +121,17 @@ def _answers(world: World, shared: Array, own: Array, right: Array) -> tuple[Any
 
 
 def play(
-    world: World, drawn: Drawn, memory: Array, calibrator: Calibrator, state: PyTree
+    strategies: tuple[Strategy, ...],
+    roles: Array | None,
+    drawn: Drawn,
+    memory: Array,
+    calibrator: Calibrator,
+    state: PyTree,
 ) -> tuple[Drawn, Array]:
     """On one task, let each strategy in turn see the calibrator and change its agents' moves."""
-    for role, strategy in enumerate(world.strategies):
+    for role, strategy in enumerate(strategies):
         panel = as_task(drawn).panel
-        mine = (world.traits.role == role) & panel.present
+        mine = (roles == role) & panel.present
 
         def probe(confidence: Array, panel: Panel = panel, mine: Array = mine) -> Array:
             tried = panel._replace(confidence=jnp.where(mine, confidence, panel.confidence))
@@ -149,6 +153,7 @@ def play(
     return drawn, memory
 
 
-def as_task(drawn: Drawn) -> Task:
+def as_task(drawn: Drawn, rank: Array | None = None) -> Task:
     """What the calibrator gets of one task."""
-    return Task(Panel.of(drawn.confidence, drawn.answer, drawn.context), drawn.observed)
+    panel = Panel.of(drawn.confidence, drawn.answer, drawn.context)
+    return Task(panel, drawn.observed, drawn.agent, rank)
