@@ -33,7 +33,7 @@ def measure(name: str, c: np.ndarray, o: np.ndarray, inputs: tuple) -> None:
                 o, c, n_bins=BINS, strategy="uniform"
             ),
         },
-        repeats=5,
+        repeats=9,
     )
     np.testing.assert_allclose(timings[ours].result, timings["NumPy bincount"].result, atol=1e-6)
     print(f"\n{name:40}{'first call':>12}{'best':>12}{'ratio':>8}")

@@ -17,9 +17,9 @@ from margin_jax.errors import InputError
 from margin_jax.metrics.rows import Rows, checked
 from margin_jax.stream.layout import AnyArray
 
-MIN_ROWS = 500_000  # below this, NumPy takes a few milliseconds and compiles nothing
+MIN_ROWS = 525_000  # below this, NumPy takes a few milliseconds and compiles nothing
 _MAX_BINS = 40  # the compiled pass tests every bin, so NumPy wins past this
-_CHUNK = 2**18  # rows per call: a fixed shape, so that no length compiles anew
+_CHUNK = 2**19  # rows per call: a fixed shape, so that no length compiles anew
 _ROWS, _LANES = 4, 16  # one step: small enough that XLA compiles the loop as one kernel
 _ALIGN = 64  # XLA reads host memory in place only from a multiple of this many bytes
 _WINDOW = _CHUNK + _ALIGN
