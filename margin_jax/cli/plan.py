@@ -44,6 +44,9 @@ def plan(
     hearsay: Annotated[
         float, typer.Option(help="Simulation: how sound the common opinion is, 0 to 1.")
     ] = 0.5,
+    noise: Annotated[
+        float, typer.Option(help="Simulation: the standard deviation of ratings, in points.")
+    ] = 0.3,
     max_tokens: chat.MaxTokens = 2048,
     concurrency: chat.Concurrency = 4,
     timeout: chat.Timeout = 300,
@@ -69,7 +72,7 @@ def plan(
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
     limits: dict[str, Any] = {"rounds": rounds, "candidates": candidates}
-    world, truth = planning.World(diversity, hearsay), None
+    world, truth = planning.World(diversity, hearsay, noise=noise), None
     if compare is not None:
         _compare(world, method, compare, seed or 0, limits, out, json)
         return
@@ -137,7 +140,7 @@ def _compare(
     }
     about = (
         f"{questions:,} simulated questions, diversity {world.diversity:g}, "
-        f"hearsay {world.hearsay:g}; 95% intervals"
+        f"hearsay {world.hearsay:g}, noise {world.noise:g}; 95% intervals"
     )
     if out is not None:
         _write(out, "summary.json", record, comparison_page(scores, about))

@@ -53,7 +53,7 @@ _CONSTANTS = {"pi": math.pi, "e": math.e}
 
 
 def calculator(expression: str) -> str:
-    """Works out arithmetic on numbers, such as (17 + 4) * sqrt(9).
+    """Works out an arithmetic expression of numbers. It knows no facts.
 
     Anything else raises ``ValueError``, as does a number beyond about 10^308.
 

@@ -164,7 +164,7 @@ def _cells(table: Table, column: pa.ChunkedArray) -> list[Any]:
             value = int(value)
         return None if value is None else str(value).replace("\r\n", "\n").strip() or None
 
-    values = unescape(column.combine_chunks()) if table.escaped else column
+    values = unescape(column.cast(pa.large_string()).combine_chunks()) if table.escaped else column
     return [plain(value) for value in values.to_pylist()]
 
 

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+
+from margin_jax.errors import InputError
+from margin_jax.io.chat import Question, read_documents, read_questions
+
+
+def read(tmp_path, text, name="q.csv"):
+    (tmp_path / name).write_text(text, encoding="utf-8", newline="")
+    return read_questions(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'task,question,A,B,truth\n007,"Año, or\nnot?",NA,None,B\n',
+        "\ufeffMy quiz\r\nCorrect Answer;Option B;Option A;Prompt;ID\r\n"
+        ';;;;\r\nB;None;NA;"Año, or\r\nnot?";007',
+        "Question ID\tQuestion\tchoice1\tchoice2\tchoice3\tanswer\n"
+        '007\t"Año, or\nnot?"\tNA\tNone\t\tB\n',
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert read(tmp_path, text) == [Question("007", "Año, or\nnot?", {"A": "NA", "B": "None"}, "B")]
+
+
+@pytest.mark.parametrize(
+    ("choices", "keys", "truths"),
+    [
+        (["x", "y", "z"], [0, 2], ["A", "C"]),
+        (["x", "y", "z"], [1, 3], ["A", "C"]),
+        ([2, 1, 0], [0, 2], ["0", "2"]),
+        ({"A": "x", "B": "y"}, ["B", None], ["B", None]),
+    ],
+)
+def test_json_lines_with_keys_of_each_kind(tmp_path, choices, keys, truths):
+    records = [{"question": "q", "choices": choices, "answer": k, "subject": "law"} for k in keys]
+    questions = read(tmp_path, "\n".join(map(json.dumps, records)), "q.jsonl")
+    assert [(q.task, q.context, len(q.options), q.truth) for q in questions] == [
+        (task, "law", len(choices), truth) for task, truth in zip("12", truths, strict=True)
+    ]
+
+
+def test_several_files_are_contexts(tmp_path):
+    for name in ("art", "law"):
+        (tmp_path / f"{name}.csv").write_text("id,question\n1,why?\n")
+    assert [q.context for q in read_questions(tmp_path / "*.csv")] == ["art", "law"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("riddle,truth\nq,1\n", "no column 'question'"),
+        ("question,truth\n", "no questions"),
+        ("question,truth\nq,1\n,2\n", "line 3: the question"),
+        ("prompt,query\nq,r\n", "could each be the question"),
+        ("question,options\nq,x|y\n", "its own column"),
+        ("question,A,B,D\nq,x,y,z\n", "skip or repeat"),
+        ("question,A,B,C,answer\nq,x,y,z,1\n", "from 0 or from 1"),
+        (f"question,context\nq,{'passage ' * 50}\n", "is not sent"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_unclear_files_name_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+def test_published_benchmarks(data_dir):
+    questions = read_questions(data_dir / "berkeley" / "lsat_ar_test_formatted.csv")
+    assert len(questions) == 230
+    assert all(question.truth in question.options for question in questions)
+
+
+def test_a_folder_gives_only_its_own_visible_documents(tmp_path):
+    notes = tmp_path / "notes"
+    for name in ("a.md", "sub/b.TXT", ".hidden/c.txt", "keys.env", "../outside.txt"):
+        (notes / name).parent.mkdir(parents=True, exist_ok=True)
+        (notes / name).write_text("\ufefftext", encoding="utf-8")
+    (notes / "link.txt").symlink_to(tmp_path / "outside.txt")
+    assert read_documents([notes]) == {"a.md": "text", "sub/b.TXT": "text"}
+    (notes / "a.md").write_bytes(b"\xff\xfe")
+    with pytest.raises(InputError, match=r"a\.md is not UTF-8"):
+        read_documents([notes])
