@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware, race
@@ -63,7 +64,8 @@ def main() -> None:
     log = simulated_log(args.rows, args.digits)
     with tempfile.TemporaryDirectory() as folder:
         csv, parquet = Path(folder, "log.csv"), Path(folder, "log.parquet")
-        mj.io.write_csv(log, csv)
+        unquoted = pyarrow.csv.WriteOptions(quoting_style="none")  # as `to_csv` writes, but sooner
+        pyarrow.csv.write_csv(pyarrow.table(log), csv, unquoted)
         log.astype(dict.fromkeys(["task", "context", "agent", "answer"], str)).to_parquet(parquet)
         reading = {
             "mj.read": lambda: mj.read(csv).confidence,

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Every cell is loaded as text, so ``007`` and ``NA`` stay as typed."""
+"""CSV and its relatives. No type is inferred, so ``007`` and ``NA`` stay as typed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import codecs
 import csv
 import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from mmap import mmap
 
@@ -86,12 +86,15 @@ class _Body:
         self.name, self.data, self.start, self.line = name, data, start, line
         self.separator, self.width = separator, width
 
-    def load(self, positions: list[int]) -> list[pa.ChunkedArray]:
+    def load(self, positions: dict[int, bool]) -> list[pa.ChunkedArray]:
         if self.start == len(self.data):
             return [pa.chunked_array([], _CODED) for _ in positions]
         quoted = self.data.find(b'"', self.start) >= 0
         if quoted and self._quotes() % 2:
             self._check(strict=True)  # Arrow would take the rest of the file for one cell
+        with suppress(pa.ArrowInvalid):
+            return self._parse(positions, quoted, _BLOCK_BYTES)
+        positions = dict.fromkeys(positions, False)  # some number is spelled in another way
         try:
             return self._parse(positions, quoted, _BLOCK_BYTES)
         except pa.ArrowInvalid as error:
@@ -111,8 +114,8 @@ class _Body:
         blocks = np.array_split(text, len(text) // _BLOCK_BYTES + 1)
         return sum(int(np.count_nonzero(block == ord('"'))) for block in blocks)
 
-    def _parse(self, positions: list[int], quoted: bool, block: int) -> list[pa.ChunkedArray]:
-        wanted = [str(position) for position in positions]
+    def _parse(self, positions: dict[int, bool], quoted: bool, block: int) -> list[pa.ChunkedArray]:
+        types = {str(i): pa.float64() if numeric else _CODED for i, numeric in positions.items()}
         return pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(self.data).slice(self.start)),
             pyarrow.csv.ReadOptions(column_names=[*map(str, range(self.width))], block_size=block),
@@ -122,10 +125,7 @@ class _Body:
                 invalid_row_handler=self._skip_if_blank if block == _LONGEST_ROW else None,
             ),
             pyarrow.csv.ConvertOptions(
-                include_columns=wanted,
-                column_types=dict.fromkeys(wanted, _CODED),
-                null_values=[""],
-                strings_can_be_null=True,
+                include_columns=list(types), column_types=types, null_values=["", "NA"]
             ),
         ).columns
 

@@ -75,7 +75,9 @@ def objects(text: pa.Array) -> np.ndarray:
 
 def _used(codes: np.ndarray, count: int) -> np.ndarray:
     seen = np.zeros(count + 1, bool)
-    seen[codes] = True
+    seen[codes[:10_000]] = True
+    if not seen[:-1].all():
+        seen[codes] = True
     return np.flatnonzero(seen[:-1])
 
 

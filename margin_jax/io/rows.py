@@ -14,6 +14,8 @@ from margin_jax.io.matching import FILE, ROW, Choices, distinct_parts
 from margin_jax.io.table import MAX_ROWS, Table, check_limit, shown
 from margin_jax.io.writing import unescape
 
+_TEXT_ROLES = ("task", "agent", "context", "correct", "answer", "truth", "time")
+
 
 class Labels(NamedTuple):
     """A column of text, as its distinct values and each row's index among them."""
@@ -43,11 +45,12 @@ class Rows:
 
     def __init__(self, parts: Sequence[Part], choices: Choices) -> None:
         self.parts, self.choices = parts, choices
-        wanted: dict[Table, set[int]] = {}
+        wanted: dict[Table, dict[int, bool]] = {}
         for part in parts:
-            wanted.setdefault(part.table, set()).update(part.positions.values())
+            numeric = {i: role not in _TEXT_ROLES for role, i in part.positions.items()}
+            wanted.setdefault(part.table, {}).update(numeric)
         loaded = {
-            table: dict(zip(sorted(positions), table.load(sorted(positions)), strict=True))
+            table: dict(zip(positions, table.load(positions), strict=True))
             for table, positions in wanted.items()
         }
         self.tables = list(loaded)

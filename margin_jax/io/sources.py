@@ -119,7 +119,7 @@ def _parquet(name: str) -> Table:
     header = _flatten(schema.empty_table()).column_names
     texts = {f.name for f in schema if f.type in (pa.string(), pa.large_string())}
 
-    def load(positions: list[int]) -> list[pa.ChunkedArray]:
+    def load(positions: dict[int, bool]) -> list[pa.ChunkedArray]:
         wanted = [header[position] for position in positions]
         try:
             coded = pyarrow.parquet.ParquetFile(name, read_dictionary=set(wanted) & texts)
@@ -142,7 +142,7 @@ def _frame(name: str, frame: Any) -> Table:
     if not hasattr(frame, "__arrow_c_stream__"):
         raise InputError(f"expected a path, a glob or a data frame, not {type(frame).__name__}")
     table = _flatten(pa.table(frame))
-    return Table(name, table.column_names, lambda wanted: table.select(wanted).columns)
+    return Table(name, table.column_names, lambda wanted: table.select([*wanted]).columns)
 
 
 def _flatten(table: pa.Table) -> pa.Table:

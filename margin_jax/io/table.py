@@ -20,7 +20,8 @@ class Table:
 
     name: str
     header: Sequence[str]
-    load: Callable[[list[int]], list[pa.ChunkedArray]]  # the columns at these positions
+    # Loads the columns at the given positions; True marks those that should hold numbers.
+    load: Callable[[dict[int, bool]], list[pa.ChunkedArray]]
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     escaped: bool = False  # whether an apostrophe may be guarding a formula
 

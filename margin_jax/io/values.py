@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from margin_jax.errors import InputError
 from margin_jax.io.matching import option
-from margin_jax.io.rows import Rows, recode
+from margin_jax.io.rows import Rows, as_text, recode
 
 _GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
@@ -51,7 +51,10 @@ def numbers(
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     """Convert a column, going through its distinct values where it has them listed."""
     if pa.types.is_dictionary(column.type):
-        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
+        chunks = []
+        for chunk in column.chunks:
+            text = as_text(chunk.dictionary)
+            chunks.append(pc.if_else(pc.equal(text, ""), None, text).cast(kind).take(chunk.indices))
         return pa.chunked_array(chunks, kind)
     column.slice(0, 100).cast(kind, safe=False)  # a cast that fails is slow, so fail early
     return column.cast(kind, safe=False)
