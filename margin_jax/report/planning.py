@@ -70,10 +70,12 @@ def outcome(episode: Episode) -> str:
 
 
 def cost(episode: Episode) -> Table:
-    """Calls and tokens by role."""
+    """Calls and tokens by role. Tokens are left out where nobody counted them."""
     usages = episode.usage_by_role | {"total": episode.usage}
-    rows = [[role, *(f"{count:,}" for count in usage)] for role, usage in usages.items()]
-    return ["role", "calls", "tokens in", "tokens out", "unreadable"], rows
+    names = ("calls", "tokens in", "tokens out", "unreadable")
+    shown = [i for i, total in enumerate(episode.usage) if total or i == 0]
+    rows = [[role, *(f"{usage[i]:,}" for i in shown)] for role, usage in usages.items()]
+    return ["role", *(names[i] for i in shown)], rows
 
 
 def comparison(scores: Scores) -> Table:

@@ -94,6 +94,14 @@ def test_a_dead_model_is_given_up_and_the_others_go_on(serve, tmp_path):
     assert result.counts[["responses", "failed"]].to_numpy().tolist() == [[0, 20], [20, 0]]
 
 
+def test_servers_take_turns_and_each_gets_one_model_at_a_time(serve, tmp_path):
+    order = []
+    first, second = (serve(lambda request: order.append(request["model"]) or GOOD) for _ in "12")
+    models = [Model("a", first.url), Model("b", first.url), Model("c", second.url)]
+    log = collect(questions(1, 2), models, tmp_path / "j", concurrency=1).log
+    assert ("".join(order), "".join(log.agent)) == ("acacbb", "abcabc")
+
+
 def test_refused_questions_do_not_block_the_rest(serve, tmp_path):
     server = serve(lambda request: GOOD if topic(request) == "19" else {"status": 400})
     result = collect(questions(*range(20)), [Model("m", server.url)], tmp_path / "j")

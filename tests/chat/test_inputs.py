@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from margin_jax.errors import InputError
@@ -42,6 +43,13 @@ def test_json_lines_with_keys_of_each_kind(tmp_path, choices, keys, truths):
     ]
 
 
+def test_a_list_of_options_in_any_format(tmp_path):
+    frame = pd.DataFrame({"question": ["q"], "options": [["it's", "😀"]]})
+    expected = [Question("1", "q", {"A": "it's", "B": "😀"})]
+    assert read_questions(frame) == read(tmp_path, frame.to_csv(index=False)) == expected
+    assert read(tmp_path, frame.to_json(orient="records"), "q.json") == expected
+
+
 def test_several_files_are_contexts(tmp_path):
     for name in ("art", "law"):
         (tmp_path / f"{name}.csv").write_text("id,question\n1,why?\n")
@@ -56,6 +64,7 @@ def test_several_files_are_contexts(tmp_path):
         ("question,truth\nq,1\n,2\n", "line 3: the question"),
         ("prompt,query\nq,r\n", "could each be the question"),
         ("question,options\nq,x|y\n", "its own column"),
+        ("question,options\nq,['x' 'y']\n", "its own column"),
         ("question,A,B,D\nq,x,y,z\n", "skip or repeat"),
         ("question,A,B,C,answer\nq,x,y,z,1\n", "from 0 or from 1"),
         (f"question,context\nq,{'passage ' * 50}\n", "is not sent"),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -77,13 +78,12 @@ def collect(
     runs = [_Run(Client(model, journal=kept, **settings), temperature) for model in models]
     prompts = [elicit.prompt(question, mode) for question in questions]
 
-    pending = [
-        (run, prompt, draw)
-        for prompt in dict.fromkeys(prompts)
-        for run in runs
-        for draw in draws
-        if not run.recall(prompt, draw)
-    ]
+    # Servers take turns, but each gets one model after another: it may hold only one in memory.
+    queues: dict[str, list[tuple[_Run, str, int]]] = {model.endpoint: [] for model in models}
+    for model, run in zip(models, runs, strict=True):
+        wanted = product(dict.fromkeys(prompts), draws)
+        queues[model.endpoint] += [(run, p, draw) for p, draw in wanted if not run.recall(p, draw)]
+    pending = [request for turn in zip_longest(*queues.values()) for request in turn if request]
     sent = concurrently(lambda request: _Run.ask(*request), pending, concurrency)
     for done, _ in enumerate(sent, 1):
         if progress:

@@ -1,7 +1,10 @@
 """Reading questions to ask, and documents to search."""
 
+import ast
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -85,7 +88,7 @@ def read_documents(paths: Sequence[str | Path]) -> dict[str, str]:
 
 def _questions(table: Table, context: str | None, before: int) -> list[Question]:
     roles, choices = _match(table)
-    positions = [*roles.values(), *choices.values()]
+    positions = dict.fromkeys([*roles.values(), *choices.values()], False)  # all as text
     questions: list[Question] = []
     columns = [_cells(table, column) for column in table.load(positions)]
     for row, cells in enumerate(zip(*columns, strict=True)):
@@ -93,12 +96,12 @@ def _questions(table: Table, context: str | None, before: int) -> list[Question]
             continue
         cell = dict(zip([*roles, *choices], cells, strict=True))
         if not isinstance(cell["question"], str):
-            raise InputError(f"{table.name}, {table.locate(row)}: the question is not a text")
-        wordings = cell.get("options") or []
-        if not isinstance(wordings, list) or len(wordings) > len(ascii_uppercase):
+            raise InputError(f"{table.name}, {table.locate(row)}: the question is missing")
+        wordings = _list(cell.get("options") or [])
+        if wordings is None or len(wordings) > len(ascii_uppercase):
             raise InputError(
                 f"{table.name}, {table.locate(row)}: the options must be a list of at most 26; "
-                "in a CSV file, give each its own column: A, B, ..."
+                'write ["one", "two"], or give each its own column: A, B, ...'
             )
         options = dict(zip(ascii_uppercase, wordings, strict=False))
         options = options or {letter: cell[letter] for letter in choices}
@@ -154,18 +157,30 @@ def _match(table: Table) -> tuple[dict[str, int], dict[str, int]]:
     return roles, dict(zip(ascii_uppercase, (i for _, i in found), strict=False))
 
 
+def _plain(value: Any) -> Any:
+    """A cell as trimmed text, a list of such texts, or None."""
+    if isinstance(value, list):
+        return [None if inner is None else _plain(str(inner)) for inner in value]
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else str(value).replace("\r\n", "\n").strip() or None
+
+
+def _list(cell: list[str] | str) -> list[str] | None:
+    """A list, which a cell of text may spell as JSON or Python does."""
+    if isinstance(cell, list):
+        return cell
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # NumPy prints no commas, and Python would join its texts into one.
+            if isinstance(items := parse(cell), list) and len(items) != 1:
+                return _plain(items)
+    return None
+
+
 def _cells(table: Table, column: pa.ChunkedArray) -> list[Any]:
-    """Each cell as trimmed text, a list of such texts, or None."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return [plain(str(inner)) if inner is not None else None for inner in value]
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        return None if value is None else str(value).replace("\r\n", "\n").strip() or None
-
     values = unescape(column.cast(pa.large_string()).combine_chunks()) if table.escaped else column
-    return [plain(value) for value in values.to_pylist()]
+    return [_plain(value) for value in values.to_pylist()]
 
 
 def _by_position(table: Table, questions: list[Question]) -> list[Question]:
