@@ -160,10 +160,12 @@ def best_rate(drift: AnyArray, accuracy: AnyArray = 0.5) -> AnyArray:
     """
     accuracy = _rate("accuracy", accuracy)
     scale = abs(_change("drift", drift)) ** (2 / 3) / (accuracy * (1 - accuracy)) ** (1 / 3)
-    # In the odds u = α/r the equation is u = scale (2 + u)^(2/3), which contracts by 2/3 or better.
-    odds = scale
-    for _ in range(100):
-        odds = scale * (2 + odds) ** (2 / 3)
+    # In the odds u = α/r the equation is u − scale (2 + u)^(2/3) = 0. That is convex, so Newton's
+    # method descends to the root from this start, which lies above it.
+    odds = 3 * scale + 4 * scale**3
+    for _ in range(8):
+        pull = scale * (2 + odds) ** (2 / 3)
+        odds = odds - (odds - pull) / (1 - 2 * pull / (3 * (2 + odds)))
     return _plain(odds / (1 + odds))
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-import margin_jax as mj
-from margin_jax import theory
+from margin_jax import metrics, theory
+from margin_jax.calibrators import Margin
+from margin_jax.replay import replay
+from margin_jax.stream import Stream
 from proofs.checks import NUMERICAL, Plot, Section, Table, compare
 from proofs.runs import Settings
 
@@ -28,12 +30,12 @@ def stand_in(settings: Settings) -> np.ndarray:
     """The pooled ECE on the target, for each rate."""
     rng, shape = settings.rng("ablation"), (SOURCE + TARGET, AGENTS)
     target = np.arange(SOURCE + TARGET)[:, None] >= SOURCE
-    stated = rng.choice(np.float32(CONFIDENCES), shape)
+    stated = rng.choice(np.array(CONFIDENCES, np.float32), shape)
     stated[target & (rng.random(shape) < MISSING)] = np.nan
     correct = rng.random(shape) < np.where(target, AFTER, BEFORE)
-    stream = mj.Stream.from_arrays(stated, correct)
-    runs = (np.asarray(mj.replay(mj.Margin(rate), stream).calibrated) for rate in RATES)
-    return np.array([mj.metrics.ece(run[SOURCE:], correct[SOURCE:]) for run in runs])
+    stream = Stream.from_arrays(stated, correct)
+    runs = (np.asarray(replay(Margin(rate), stream).calibrated) for rate in RATES)
+    return np.array([metrics.ece(run[SOURCE:], correct[SOURCE:]) for run in runs])
 
 
 def section(settings: Settings) -> Section:

@@ -22,16 +22,17 @@ class RunningMean(Margin):
     """Weights the start and all outcomes alike, so its variance vanishes."""
 
     def update(self, state: MarginState, memo: Array, feedback: Feedback) -> MarginState:
-        rate = 1 / (state.count.astype(memo.dtype) + 2)
-        return Margin.update(self.replace(alpha=rate), state, memo, feedback)
+        new = super().update(state, memo, feedback)
+        mean = state.accuracy + (feedback.outcome[None] - state.accuracy) / (new.count + 1)
+        return new._replace(accuracy=jnp.where(new.count > state.count, mean, state.accuracy))
 
 
 class Skipping(Margin):
     """Counts every outcome but learns from every other one."""
 
     def update(self, state: MarginState, memo: Array, feedback: Feedback) -> MarginState:
-        rate = jnp.where(state.count % 2 == 0, self.alpha, 0)
-        return Margin.update(self.replace(alpha=rate), state, memo, feedback)
+        new = super().update(state, memo, feedback)
+        return new._replace(accuracy=jnp.where(state.count % 2 == 0, new.accuracy, state.accuracy))
 
 
 class Inverted(Margin):

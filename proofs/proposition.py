@@ -42,7 +42,7 @@ class Proposition:
         # Where two methods check one claim, the later one has the longer horizon.
         right = {check.claim: check for check in checks}
         wrong = {check.claim: check for control in controls for check in control.checks}
-        plots = []
+        plots: list[Plot] = []
         for claim, title in self.plotted.items():
             good, bad = right[claim], wrong[claim]
             lines = {"bound" if good.bound else "predicted": (good.at, good.predicted)}

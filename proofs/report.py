@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from margin_jax.report.style import GREY, PALETTE, drawing
-from proofs.checks import Check, Section
+from proofs.checks import Check, Plot, Section
 
 # The part of a page that holds what the code prints.
 PRINTED = re.compile(r"(?<=```text\n).*?(?=\n```)", re.DOTALL)

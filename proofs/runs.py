@@ -13,12 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
-import margin_jax as mj
 from margin_jax.calibrators import Margin
 from margin_jax.calibrators.margin import MarginState
 from margin_jax.errors import InputError
-from margin_jax.replay import ReplayState, Run
+from margin_jax.replay import ReplayState, Run, replay
 from margin_jax.simulation import Abrupt, Agent, Scenario
+from margin_jax.stream import Stream
 
 RATES = (0.001, 0.99)
 STATED = 0.9  # in the top band, which is the one that runs report
@@ -71,18 +71,18 @@ def started(start: float | MarginState, agents: int = 1) -> MarginState:
         with jax.enable_x64(True):
             fresh = jax.device_get(Margin().init(1, np.float64))
         start = fresh._replace(accuracy=np.full_like(fresh.accuracy, start))
-    return MarginState(*(np.broadcast_to(table, (len(table), agents)).copy() for table in start))
+    return jax.tree.map(lambda table: np.broadcast_to(table, (len(table), agents)).copy(), start)
 
 
 def replayed(
     calibrator: Margin, outcomes: Any, start: float | MarginState, confidence: Any = STATED
 ) -> Run:
-    """`mj.replay` of ``outcomes[task, agent]`` in float64, with its history, on the host."""
+    """`replay` of ``outcomes[task, agent]`` in float64, with its history, on the host."""
     agents = np.shape(outcomes)[1]
-    stream = mj.Stream.from_arrays(np.broadcast_to(confidence, np.shape(outcomes)), outcomes)
-    state = ReplayState(started(start, agents), None, np.int32(0), agents)
+    stream = Stream.from_arrays(np.broadcast_to(confidence, np.shape(outcomes)), outcomes)
+    state = ReplayState(started(start, agents), None, jax.device_put(np.int32(0)), agents)
     with jax.enable_x64(True):
-        return jax.device_get(mj.replay(calibrator, stream, state=state, trace=True))
+        return jax.device_get(replay(calibrator, stream, state=state, trace=True))
 
 
 def averages(calibrator: Margin, outcomes: Any, start: float) -> np.ndarray:
@@ -115,9 +115,9 @@ def copies(
     pair: tuple[Agent, Agent],
     tasks: int,
     drift: Abrupt | None = None,
-) -> mj.Stream:
+) -> Stream:
     """``[run, task, 2]``: independent copies of two simulated agents, who face MARGIN."""
     scenario = Scenario(pair, tasks, drift).with_agents(2 * PAIRS)
     stream = scenario.sample(settings.draw_seed(name), against=Margin(settings.alpha))
     split = (x.reshape(tasks, PAIRS, 2).swapaxes(0, 1) for x in (stream.confidence, stream.correct))
-    return mj.Stream.from_arrays(*split)
+    return Stream.from_arrays(*split)

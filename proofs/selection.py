@@ -8,11 +8,12 @@ from functools import reduce
 import numpy as np
 from sympy import Expr, exp, symbols
 
-import margin_jax as mj
 from margin_jax import theory
 from margin_jax.calibrators import Margin
+from margin_jax.replay import replay
 from margin_jax.selection import most_confident
 from margin_jax.simulation import Agent, SpendTrust
+from margin_jax.stream import Stream
 from proofs.algebra import SQUARES, R, alpha, identity, implements
 from proofs.checks import Check, Control, Plot, Section, Table, compare, float32_error, sample_mean
 from proofs.mutants import Inverted
@@ -85,7 +86,7 @@ def sampled(calibrator: Margin, settings: Settings) -> list[Check]:
 
 def following(stated: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """The outcome of the most confident agent on each task."""
-    return np.asarray(most_confident(mj.Stream.from_arrays(stated, outcome)).outcome, float)
+    return np.asarray(most_confident(Stream.from_arrays(stated, outcome)).outcome, float)
 
 
 def counterexample(settings: Settings) -> tuple[list[Check], Control]:
@@ -121,7 +122,7 @@ def demonstration(settings: Settings) -> tuple[Table, Plot]:
     patience = settings.horizon
     spender = Agent(HONEST, spread=0, strategy=SpendTrust(patience, CLAIM))
     stream = copies(settings, "spender", (spender, Agent(RIVAL, spread=0)), 2 * patience)
-    run = mj.replay(Margin(settings.alpha), stream, trace=True)
+    run = replay(Margin(settings.alpha), stream, trace=True)
     # Each task is judged by the averages before it. A spending agent is always wrong.
     average = np.asarray(run.history.accuracy)[:, :-1, -1]
     spending = stream.confidence[:, 1:, 0] > (HONEST + CLAIM) / 2

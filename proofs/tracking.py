@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from sympy import Expr, symbols
 
-import margin_jax as mj
 from margin_jax import theory
 from margin_jax.calibrators import Margin
+from margin_jax.replay import replay
 from margin_jax.simulation import Abrupt, Agent
 from proofs.algebra import R, alpha, implements, induction, r, theta
 from proofs.checks import DIRECT, Check, Plot, Table, compare, float32_error, sample_mean
@@ -65,12 +65,12 @@ def demonstration(settings: Settings) -> tuple[Table, Plot]:
     calibrator, times, half = Margin(settings.alpha), settings.times, settings.horizon
     riser = Agent(AFTER, BEFORE, drifted=BEFORE, spread=0)
     stream = copies(settings, "selected", (riser, Agent(RIVAL, spread=0)), 2 * half, Abrupt())
-    state = mj.replay(calibrator, stream[:half]).state
+    state = replay(calibrator, stream[:half]).state
     start = np.asarray(state.values.accuracy)[:, -1, 0].mean()
     predicted = theory.jump_bias(settings.alpha, BEFORE - start, times)
     bias = {}
     for feedback in ("all", "top"):
-        run = mj.replay(calibrator, stream[half:], state=state, feedback=feedback, trace=True)
+        run = replay(calibrator, stream[half:], state=state, feedback=feedback, trace=True)
         average = np.asarray(run.history.accuracy)[:, times - 1, -1, 0]
         bias[f'feedback="{feedback}"'] = BEFORE - average.mean(0)
     table = Table(

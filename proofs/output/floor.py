@@ -12,7 +12,7 @@ from proofs.sampling import Law, sample_output
 
 # At the band's midpoint c̄ never moves, so the calibrated confidence is the accuracy average.
 STATED = 5 / 6
-ACCURACIES, ON_EDGE, INSIDE = (0.65, 0.7, 0.75), 0.7, 0.75
+ACCURACIES, ON_EDGE, INSIDE = (0.5, 0.6, 0.7, 0.8, 0.9), 0.7, 0.75
 
 
 def limits(rate: float, accuracy: float, updates: int) -> tuple[float, float]:
@@ -41,7 +41,7 @@ def section(settings: Settings) -> Section:
     rate, seen = settings.alpha, settings.times - 1
     calibrated = {
         theta: sample_output(settings, f"floor {theta}", Law(theta, STATED), theta)[0]
-        for theta in ACCURACIES
+        for theta in (*ACCURACIES, INSIDE)
     }
     error = abs(calibrated[ON_EDGE][-1] - ON_EDGE)
     low, high = limits(rate, ON_EDGE, seen[-1])
@@ -63,9 +63,7 @@ def section(settings: Settings) -> Section:
     observed = {
         f"θ = {ON_EDGE}, on a bin edge": ece(ON_EDGE),
         f"θ = {INSIDE}, inside a bin": ece(INSIDE),
-        f"{len(ACCURACIES)} agents pooled, θ = {ACCURACIES[0]} to {ACCURACIES[-1]}": ece(
-            *ACCURACIES
-        ),
+        f"pooled, θ = {ACCURACIES[0]}, {ACCURACIES[1]}, ..., {ACCURACIES[-1]}": ece(*ACCURACIES),
     }
     table = Table(
         f"ECE with 10 bins after {seen[-1]} updates (numerical)",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import jax
 import numpy as np
 
-import margin_jax as mj
 from margin_jax.calibrators import Margin
+from margin_jax.replay import replay
 from margin_jax.simulation import Agent, Scenario
 from proofs.checks import DIRECT, Plot, Section, Table, compare
 from proofs.runs import SEQUENCES, Settings, factors, replayed
@@ -27,7 +27,7 @@ def section(settings: Settings) -> Section:
     calibrator = Margin(settings.alpha)
     scenario = Scenario(list(AGENTS.values()), TASKS).with_agents(SEQUENCES.shape[1])
     stream = scenario.sample(settings.draw_seed("monotone"))
-    state = jax.device_get(mj.replay(calibrator, stream).state.values)
+    state = jax.device_get(replay(calibrator, stream).state.values)
     state = state._replace(
         accuracy=state.accuracy.astype(float), confidence=state.confidence.astype(float)
     )
