@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from margin_jax import metrics
 from margin_jax.compare.breakdown import mean_over_shuffles
 from margin_jax.metrics import Estimate
+from margin_jax.stream.layout import counted
 
 if TYPE_CHECKING:
     from margin_jax.compare import Comparison
@@ -61,12 +62,14 @@ def featured(comparison: Comparison) -> list[str]:
 
 
 def describe(comparison: Comparison) -> str:
-    """The log's size, with what reading it set aside."""
+    """The log's size, and the gaps that reading it found."""
     stream = comparison.stream
     size = (
-        f"{stream.n_responses:,} responses of {stream.n_agents:,} agents to {len(stream):,} tasks"
+        f"{counted(stream.n_responses, 'response')} of {counted(stream.n_agents, 'agent')} to "
+        f"{counted(len(stream), 'task')}."
     )
-    return "; ".join([size, *(f"{n:,} {cause}" for cause, n in stream.names.notes.items())]) + "."
+    gaps = ", ".join(f"{count:,} {cause}" for cause, count in stream.names.notes.items())
+    return f"{size} Rows with a gap: {gaps}." if gaps else size
 
 
 def method_table(comparison: Comparison, intervals: bool) -> Table:

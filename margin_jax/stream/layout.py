@@ -42,7 +42,7 @@ class Names(NamedTuple):
     contexts: tuple[str, ...] | None = None  # by code
     answers: np.ndarray | None = None  # by label
     truth: np.ndarray | None = None  # [..., task]: the key, where the log has one
-    notes: Mapping[str, int] = {}  # rows that reading set aside, by cause
+    notes: Mapping[str, int] = {}  # rows of the log that had a gap, by cause
 
 
 def is_traced(tree: Any) -> bool:
@@ -74,6 +74,11 @@ def check_unit(name: str, values: AnyArray) -> None:
     if (bad := (values < 0) | (values > 1)).any():
         at = np.unravel_index(bad.argmax(), bad.shape)
         raise InputError(f"{name}[{', '.join(map(str, at))}] is {values[at]:g}, outside [0, 1]")
+
+
+def counted(count: int, noun: str) -> str:
+    """``1 agent``, ``1,200 agents``."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def numbered_agents(count: int) -> tuple[str, ...]:

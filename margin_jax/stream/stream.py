@@ -17,6 +17,7 @@ from margin_jax.stream.layout import (
     Responses,
     check_size,
     check_unit,
+    counted,
     name_rank,
     namespace,
     numbered_agents,
@@ -233,10 +234,13 @@ class Stream:
         self, agents: str | Iterable[str] | None = None, contexts: str | Iterable[str] | None = None
     ) -> Stream:
         """Keep the named agents and contexts, each in the order given."""
-        stream = self
+        if agents is None and contexts is None:
+            return self
+        # The notes count rows of the whole log, and cannot be shared out.
+        stream = replace(self, names=self.names._replace(notes={}))
         if contexts is not None:
             codes = _positions("context", contexts, self.contexts)
-            stream = self.take(self.positions(self.contexts[code] for code in codes))
+            stream = stream.take(self.positions(self.contexts[code] for code in codes))
             if stream.slots.context is not None:
                 recoded = _renumber(codes, len(self.contexts))[stream.slots.context]
                 kept = tuple(self.contexts[code] for code in codes)
@@ -319,8 +323,8 @@ class Stream:
         if not isinstance(self.slots.confidence, np.ndarray):
             return f"Stream({self.slots.confidence!r})"
         parts = [f"batch {self.batch_shape}"] if self.batch_shape else []
-        parts += [f"{len(self):,} tasks", f"{self.n_agents:,} agents"]
-        parts += [f"{self.n_responses:,} responses"]
+        parts += [counted(len(self), "task"), counted(self.n_agents, "agent")]
+        parts += [counted(self.n_responses, "response")]
         parts += [f"{len(self.contexts):,} contexts"] if len(self.contexts) > 1 else []
         parts += [f"{count:,} {cause}" for cause, count in self.names.notes.items()]
         return f"Stream({', '.join(parts)})"
