@@ -1,0 +1,157 @@
+"""What callers hand to a coordinator and get back, and the checks on the way in."""
+
+from __future__ import annotations
+
+import numbers
+import re
+import reprlib
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from margin_jax.errors import InputError
+
+TaskId = str | int
+_PROGRAM = re.compile(r"\n|^(\t|  )\s*\S+\s+\S")
+
+
+class Decision(NamedTuple):
+    """The choice on one task.
+
+    Attributes:
+        answer: The chosen answer, as ``agent`` gave it. None on abstaining, or without answers.
+        agent: The first by name who gave it. None on abstaining.
+        probability: The mean calibrated confidence of ``backers``; 0 if there are none.
+        backers: All who gave the best answer, even if it was not good enough.
+        rivals: Those whose different answer scored just as high.
+        calibrated: Each responding agent's calibrated confidence.
+        interval: The ends of an interval around each, if the calibrator gives them.
+    """
+
+    answer: Any
+    agent: str | None
+    probability: float
+    backers: tuple[str, ...]
+    rivals: tuple[str, ...]
+    calibrated: dict[str, float]
+    interval: dict[str, tuple[float, float]] | None
+
+    @property
+    def abstained(self) -> bool:
+        """Whether nobody gave an answer, or the best one was not probable enough."""
+        return self.agent is None
+
+    @property
+    def tied(self) -> bool:
+        """Whether the agents' names had to break a tie."""
+        return bool(self.rivals)
+
+
+def read_task(task: Any) -> TaskId:
+    """A task's id, as a type that a saved file keeps."""
+    if isinstance(task, str):
+        return task
+    if isinstance(task, numbers.Integral) and not isinstance(task, bool):
+        return int(task)
+    raise InputError(f"a task's id is a string or an integer, not {reprlib.repr(task)}")
+
+
+def read_responses(task: TaskId, responses: Any) -> tuple[dict[str, float], dict[str, int]]:
+    """The confidences of those who responded, and a label for each pair's answer (-1 for none)."""
+    stated: dict[str, float] = {}
+    labels: dict[str, int] = {}
+    spellings: dict[str, int] = {}
+    distinct: dict[Hashable, int] = {None: -1}
+    for name, response in _items(task, "responses", responses):
+        pair = type(response) is tuple or isinstance(response, tuple | list)
+        if pair:
+            if len(response) != 2:
+                raise InputError(f"task {task!r}: {name!r} must give (answer, confidence)")
+            answer, confidence = response
+        else:
+            confidence = response
+        if type(confidence) is not float or not 0.0 <= confidence <= 1.0:
+            confidence = read_fraction(confidence, f"task {task!r}: the confidence of {name!r}")
+            if confidence is None:
+                continue
+        stated[name] = confidence
+        if not pair:
+            continue
+        if type(answer) is not str:
+            labels[name] = distinct.setdefault(_identity(answer, task, name), len(distinct))
+        elif answer in spellings:
+            labels[name] = spellings[answer]
+        else:
+            labels[name] = spellings[answer] = distinct.setdefault(_text(answer), len(distinct))
+    return stated, labels
+
+
+def read_outcomes(task: TaskId, outcomes: Any) -> dict[str, float]:
+    """The outcomes that are known."""
+    known = {}
+    for name, outcome in _items(task, "outcomes", outcomes):
+        if outcome is True or outcome is np.True_:
+            known[name] = 1.0
+        elif outcome is False or outcome is np.False_:
+            known[name] = 0.0
+        elif type(outcome) in (float, int) and 0 <= outcome <= 1:
+            known[name] = float(outcome)
+        elif (
+            read := read_fraction(outcome, f"task {task!r}: the outcome of {name!r}")
+        ) is not None:
+            known[name] = read
+    return known
+
+
+def read_fraction(value: Any, what: str) -> float | None:
+    """A number in [0, 1]; None if the value is None or NaN."""
+    if value is None:
+        return None
+    if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
+        array = np.asarray(value)
+        if array.dtype.kind in "fiu" and not (array < 0 or array > 1):
+            # By way of its digits: float32's 0.7, merely widened, would fall a bin too low.
+            return None if np.isnan(array) else float(str(array))
+    raise InputError(f"{what} must be a number in [0, 1], not {reprlib.repr(value)}")
+
+
+def _items(task: TaskId, what: str, given: Any) -> Any:
+    if type(given) is not dict and not isinstance(given, Mapping):
+        raise InputError(
+            f"task {task!r}: {what} must be a dict by agent, not {reprlib.repr(given)}"
+        )
+    return given.items()
+
+
+def _text(answer: str) -> str | None:
+    """Text as the log readers level it. Spaces around it are padding, except in a program."""
+    text = answer.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
+    trimmed = text.strip()
+    return (text if trimmed and trimmed != text and _PROGRAM.search(text) else trimmed) or None
+
+
+def _identity(answer: Any, task: TaskId, name: str) -> Hashable:
+    """A key that equal answers share; None for no answer."""
+    if isinstance(answer, str):
+        return _text(answer)
+    if isinstance(answer, numbers.Real) and answer != answer:
+        return None
+    try:
+        return _frozen(answer)
+    except TypeError:
+        raise InputError(
+            f"task {task!r}: the answer of {name!r} must be hashable, or made of lists, dicts "
+            f"and sets, not {reprlib.repr(answer)}"
+        ) from None
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    if isinstance(value, Mapping):
+        return Mapping, frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, set):
+        return frozenset(value)
+    hash(value)
+    return value
