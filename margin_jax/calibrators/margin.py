@@ -21,6 +21,8 @@ from margin_jax.calibrators.base import (
 )
 
 FLOOR = 1e-12
+# A sum over bands that is written out fuses into the step, where a reduction would not.
+UNROLLED_BANDS = 32
 
 
 class MarginState(NamedTuple):
@@ -73,24 +75,30 @@ class Margin(Calibrator):
         return Prediction(jnp.minimum(factor * stated, 1), memo=stated)
 
     def update(self, state: MarginState, memo: Array, feedback: Feedback) -> MarginState:
-        outcome = feedback.outcome[None]
+        outcome = feedback.outcome
         rate = self.alpha
         if self.alpha_up is not None or self.alpha_down is not None:
             up, down = (rate if r is None else r for r in (self.alpha_up, self.alpha_down))
             rate = outcome * up + (1 - outcome) * down
-        hit = bin_mask(memo, self.bands) & feedback.known[None]
+        stated = jnp.where(feedback.known, memo, -1)  # in no band
+        hit = bin_mask(stated, self.bands)
+        # A rate of 0 leaves the other bands exactly as they were, without a branch.
+        rate = jnp.where(hit, jnp.broadcast_to(rate, outcome.shape)[None], 0)
         accuracy, confidence, count = state
         return MarginState(
-            jnp.where(hit, accuracy + rate * (outcome - accuracy), accuracy),
-            jnp.where(hit, confidence + rate * (memo[None] - confidence), confidence),
+            accuracy + rate * (outcome[None] - accuracy),
+            confidence + rate * (stated[None] - confidence),
             count + hit,
         )
 
     def agent_factor(self, state: MarginState) -> Float[Array, " agent"]:
         """γ, the factor of each agent over all its bands."""
-        count = state.count.astype(state.accuracy.dtype)
-        ratio = _ratio(_total(count * state.accuracy), _total(count * state.confidence))
-        return jnp.where(_total(count) > 0, ratio, 1)
+        if self.bands > UNROLLED_BANDS:
+            top, bottom, count = (term.sum(0) for term in _weighted(*state))
+        else:
+            terms = [_weighted(*(table[k] for table in state)) for k in range(self.bands)]
+            top, bottom, count = (sum(term[1:], term[0]) for term in zip(*terms, strict=True))
+        return jnp.where(count > 0, _ratio(top, bottom), 1)
 
     def factors(self, state: MarginState) -> Float[Array, "band agent"]:
         """The blended factor that a confidence in each band would be multiplied by."""
@@ -108,6 +116,6 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return top / jnp.maximum(bottom, FLOOR)
 
 
-def _total(by_band: Array) -> Array:
-    """The sum over bands. A few additions fuse into the step, where a reduction would not."""
-    return sum(by_band[1:], by_band[0]) if len(by_band) <= 8 else by_band.sum(0)
+def _weighted(accuracy: Array, confidence: Array, count: Array) -> tuple[Array, Array, Array]:
+    count = count.astype(accuracy.dtype)
+    return count * accuracy, count * confidence, count

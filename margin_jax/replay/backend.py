@@ -2,26 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+
+from margin_jax.stream.layout import is_traced
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# XLA stops at 256 bits unless told otherwise. JAX takes options on an outermost `jit` only.
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-# One AVX-512 register of float32. LLVM leaves loops of fewer than two of them scalar.
-VECTOR = 16
+# XLA stops at 256 bits unless told otherwise, and at level 3 LLVM unrolls a loop over a small
+# panel into scalar code before it can be vectorised.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+VECTOR = 16  # float32 values in one register
 
 
 def on_cpu() -> bool:
     """Whether arrays go to the CPU, by default or under ``jax.default_device``."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
+
+
+def compiled(*static: int) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """``jax.jit`` with these static arguments, and `CPU_OPTIONS` where JAX allows options."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        plain = jax.jit(function, static_argnums=static)
+        tuned = jax.jit(function, static_argnums=static, compiler_options=CPU_OPTIONS)
+
+        @functools.wraps(function)
+        def call(*args: Any) -> Result:
+            if is_traced(args) or not on_cpu():
+                return plain(*args)
+            with jax.core.eval_context():  # only an outermost `jit` takes options
+                return tuned(*args)
+
+        return call
+
+    return decorate
 
 
 def cores() -> int:

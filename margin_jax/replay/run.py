@@ -11,6 +11,7 @@ from jax import Array
 
 from margin_jax.calibrators.base import Prediction, PyTree
 from margin_jax.replay.state import ReplayState
+from margin_jax.replay.votes import selected_agents
 from margin_jax.selection import Selection, most_confident, weighted_vote
 from margin_jax.stream import Stream
 from margin_jax.stream.layout import AnyArray, is_traced
@@ -61,7 +62,9 @@ class Run:
     @property
     def selected(self) -> Array:
         """``[..., task]``: an agent that gave the chosen answer, or -1 to abstain."""
-        return self.selection.agent
+        summed = self.slots.score is None
+        weight = self.slots.calibrated if summed else self.slots.score
+        return selected_agents(self.stream.slots, self.stream.rank, weight, summed)
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row per response, with names, the calibrated value, and whether it was selected."""

@@ -126,6 +126,9 @@ def step(
         prediction = jax.tree.map(lambda x: x[slots], prediction)
     if rules.frozen:
         return carry, prediction
+    if calibrator.independent:
+        # Once XLA knows that the state is read before it is written, it updates it in place.
+        state, prediction = jax.lax.optimization_barrier((state, prediction))
 
     due = (memo, jax.tree.map(widen, reveal(prediction, task, rules.feedback)))
     if queue is not None:

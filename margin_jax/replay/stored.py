@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +11,13 @@ from jax import Array
 
 from margin_jax.calibrators.base import Calibrator, Panel, Prediction, PyTree, cast
 from margin_jax.errors import InputError
+from margin_jax.replay.backend import compiled, on_cpu
+from margin_jax.replay.batches import fold, in_tiles, unfold
 from margin_jax.replay.run import Run
 from margin_jax.replay.state import ReplayState, match_agents, match_contexts, resume
-from margin_jax.replay.step import Rules, Task, drive
+from margin_jax.replay.step import Carry, Rules, Task, drive
 from margin_jax.stream import Responses, Stream
-from margin_jax.stream.layout import check_size
+from margin_jax.stream.layout import check_size, is_traced
 
 Result = tuple[Prediction, ReplayState, PyTree]
 
@@ -62,16 +63,15 @@ def replay(
     roster = match_agents(state, stream)
     contexts, codes = match_contexts(state, stream)
     check_size((*stream.batch_shape, delay, roster.size), roster.size)
-    slots, last, history = _replay(
-        calibrator.bind(roster.agents),
-        stream,
-        state,
-        roster.origin,
-        codes,
-        rules,
-        roster.size,
-        trace,
-    )
+    bound = calibrator.bind(roster.agents)
+
+    def run(stream: Stream, state: ReplayState | None) -> Result:
+        return _replay(bound, stream, state, roster.origin, codes, rules, roster.size, trace)
+
+    if stream.batch_shape and not trace and on_cpu() and not is_traced((bound, stream, state)):
+        slots, last, history = in_tiles(run, stream, state)
+    else:
+        slots, last, history = run(stream, state)
     return Run(stream, slots, replace(last, agents=roster.agents, contexts=contexts), history)
 
 
@@ -83,7 +83,7 @@ def stored_task(row: Responses, rank: Array | None, agents: int) -> Task:
     return Task(Panel.of(row.confidence, row.answer, row.context), row.correct, agent, rank)
 
 
-@partial(jax.jit, static_argnames=("rules", "agents", "trace"))
+@compiled(5, 6, 7)
 def _replay(
     calibrator: Calibrator,
     stream: Stream,
@@ -105,23 +105,37 @@ def _replay(
         masked = jax.tree.map(lambda x: jnp.where(task.panel.present, x, jnp.nan), prediction)
         return None, (masked, values if trace else None)
 
-    def one_stream(stream: Stream, state: ReplayState | None) -> Result:
-        rows = stream.slots
-        if codes is not None:
-            rows = rows._replace(context=codes[rows.context])
-        carry, _, (slots, history) = drive(
+    def begin(state: ReplayState | None) -> Carry:
+        answers = stream.slots.answer is not None
+        return resume(calibrator, state, index, agents, dtype, answers, rules)
+
+    def scan(rows: Responses, rank: Array | None, carry: Carry, lanes: int = agents) -> PyTree:
+        return drive(
             calibrator,
-            resume(calibrator, state, index, agents, dtype, rows.answer is not None, rules),
+            carry,
             rows,
-            source=lambda _, row, __: (None, stored_task(row, stream.rank, agents)),
+            source=lambda _, row, __: (None, stored_task(row, rank, lanes)),
             sink=keep,
             rules=rules,
-            agents=agents,
+            agents=lanes,
         )
-        tasks = jnp.int32(len(stream)) + (0 if state is None else state.tasks)
-        return slots, ReplayState(*carry, tasks, agents), history
 
-    run = one_stream
-    for _ in stream.batch_shape:
-        run = jax.vmap(run, in_axes=(0, 0 if state is not None and state.tasks.ndim else None))
-    return run(stream, state)
+    rows, batch = stream.slots, stream.batch_shape
+    if codes is not None:
+        rows = rows._replace(context=codes[rows.context])
+    start, each = begin, scan
+    for size in reversed(batch):
+        axis = 0 if state is not None and state.tasks.ndim else None
+        start, each = jax.vmap(start, axis, axis_size=size), jax.vmap(each)
+    carry = start(state)
+    dense = rows.agent is None and rows.confidence.shape[-1] == agents
+    alone = calibrator.independent and rules.feedback == "all" and carry.queue is None
+    if batch and dense and alone:
+        # Agents who never meet can as well be one wide panel, which vectorises.
+        rows, carry = fold((rows._replace(answer=None, context=None), carry), batch)
+        found = unfold(scan(rows, None, carry, math.prod(batch) * agents), batch, agents)
+    else:
+        found = each(rows, stream.rank, carry)
+    carry, _, (slots, history) = found
+    tasks = jnp.full(batch, len(stream), jnp.int32) + (0 if state is None else state.tasks)
+    return slots, ReplayState(*carry, tasks, agents), history

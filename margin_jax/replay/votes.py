@@ -6,6 +6,7 @@ slots of one task is scalar.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +15,43 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from margin_jax.replay.backend import compiled, on_cpu
+from margin_jax.stream import Responses
+
 # Up to this many slots, a loop over them is written out so that it fuses.
 UNROLL = 32
+
+
+@compiled(3)
+def selected_agents(rows: Responses, rank: Array | None, weight: Array, summed: bool) -> Array:
+    """``[..., task]``: the agent chosen by these weights, laid out like ``rows``, or -1."""
+    *shape, slots = weight.shape
+    if rank is not None and len(shape) > 1:
+        rank = jnp.broadcast_to(rank[..., None, :], (*shape, rank.shape[-1]))
+    tasks = math.prod(shape)
+    # A block of tasks stays in cache. The last one overlaps the one before.
+    size = min(tasks, max(16, (2**12 if on_cpu() else 2**24) // slots // 16 * 16))
+
+    def block(index: Array, chosen: Array) -> Array:
+        def cut(x: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(x.reshape(tasks, -1), index * size, size).T
+
+        # Fused with their users, the transposes would leave everything scalar.
+        own, answer, agent = jax.lax.optimization_barrier(
+            jax.tree.map(cut, (weight, rows.answer, rows.agent))
+        )
+        order = None if rank is None else cut(rank) if rank.ndim > 1 else rank[:, None]
+        if agent is not None:
+            order = agent if order is None else jnp.take_along_axis(order, agent, 0)
+        slot = winners(own, ~jnp.isnan(own), answer, order, summed)
+        if agent is not None:
+            slot = jnp.where(slot < 0, -1, jnp.take_along_axis(agent, slot[None], 0)[0])
+        return jax.lax.dynamic_update_slice_in_dim(chosen, slot, index * size, 0)
+
+    chosen = jnp.zeros(tasks, jnp.int32)
+    if tasks:
+        chosen = jax.lax.fori_loop(0, -(-tasks // size), block, chosen)
+    return chosen.reshape(shape)
 
 
 def winners(

@@ -13,7 +13,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from margin_jax.calibrators.base import Calibrator
-from margin_jax.replay.backend import VECTOR, WIDE_VECTORS, cores, in_threads, on_cpu
+from margin_jax.replay.backend import VECTOR, compiled, cores, in_threads, on_cpu
 from margin_jax.replay.step import Rules
 from margin_jax.simulation.kernel import Job, Loop, Plan, Tile, begin, run_tile
 from margin_jax.simulation.measures import METRICS, PANEL_WIDE, over_windows, value
@@ -72,7 +72,7 @@ def execute(request: Request, advance: Callable[[float], None]) -> Arrays:
     stride = -(-settings // plan.members) * plan.members if plan.layout == "settings" else settings
     per_round = mesh.size * plan.members
     rounds = -(-runs * stride // (per_round * processes))
-    stopped, compiled = threading.Event(), threading.Lock()
+    stopped, lock = threading.Event(), threading.Lock()
 
     def one_round(index: int) -> Arrays:
         member = (jax.process_index() * rounds + index) * per_round + np.arange(per_round)
@@ -84,7 +84,7 @@ def execute(request: Request, advance: Callable[[float], None]) -> Arrays:
         by_agent: Arrays = {}
         for call in range(timeline.calls):
             first = np.int32(call * plan.segments * plan.blocks * plan.block)
-            with compiled:  # so that only one thread compiles; the call returns before its work
+            with lock:  # so that only one thread compiles; the call returns before its work
                 loop, *sums = _run(plan, mesh, job, tile, loop, first)
             segments, agents = jax.tree.map(_on_host, sums)
             for name, part in segments.items():
@@ -92,7 +92,7 @@ def execute(request: Request, advance: Callable[[float], None]) -> Arrays:
                 for i in range(WINDOWS):
                     total[..., (call * WINDOWS + i) // timeline.calls, :] += part[..., i, :]
             by_agent = {name: by_agent.get(name, 0) + part for name, part in agents.items()}
-            with compiled:
+            with lock:
                 advance(1 / (rounds * timeline.calls))
             if stopped.is_set():
                 break
@@ -193,12 +193,12 @@ def _on_each_device(work: Callable[..., Any], mesh: Mesh, shared: Any, own: Any)
     return jax.shard_map(local, mesh=mesh, check_vma=False, **specs)(shared, own)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _begin(plan: Plan, mesh: Mesh, job: Job, tile: Tile) -> Loop:
     return _on_each_device(partial(begin, plan), mesh, job, tile)
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+@compiled(0, 1)
 def _run(plan: Plan, mesh: Mesh, job: Job, tile: Tile, loop: Loop | None, first: Any) -> Any:
     def work(shared: tuple[Job, Any], own: tuple[Tile, Loop | None]) -> Any:
         (job, first), (tile, loop) = shared, own

@@ -161,7 +161,8 @@ def _advance(
         return loop, *jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), found)
 
     roles = None if roles is None else jnp.repeat(roles, plan.members)
-    flat = jax.tree.map(lambda x: x.reshape(plan.block, -1), rows)
+    # Fused with the reshape, the generator would be left scalar.
+    flat = jax.tree.map(lambda x: jax.lax.optimization_barrier(x).reshape(plan.block, -1), rows)
     loop, *found = scan(roles, _by_lane(tile.settings, plan), loop, flat)
     return loop, *jax.tree.map(lambda x: x.reshape(*x.shape[:-1], plan.agents, -1), found)
 

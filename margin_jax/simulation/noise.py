@@ -6,6 +6,7 @@ and in any order. The hash is a few integer operations, which fuse into the surr
 
 from __future__ import annotations
 
+import functools
 import math
 
 import jax
@@ -14,6 +15,11 @@ import numpy as np
 from jax import Array
 
 GOLDEN = 0x9E3779B9
+# Φ⁻¹((1 + x) / 2) / x as a polynomial in -ln(1 - x²), by least squares; highest power first.
+QUANTILE = (
+    6.2249628e-10, -4.3236543e-08, 1.2421040e-06, -1.8618637e-05, 1.4380705e-04,
+    -3.2170620e-04, -3.1951065e-03, 1.6324850e-02, 3.2810202e-01, 1.2533154e00,
+)  # fmt: skip
 
 
 def mix(x: Array) -> Array:
@@ -41,8 +47,13 @@ def uniform(key: Array, purpose: int) -> Array:
 
 
 def normal(key: Array, purpose: int) -> Array:
-    """A standard normal float32."""
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, purpose) - 1)
+    """A standard normal float32, by inversion. Its distribution is within 1e-6 of Φ.
+
+    ``jax.lax.erf_inv`` would do, but it does not vectorise on a CPU.
+    """
+    x = 2 * uniform(key, purpose) - 1
+    w = -jnp.log((1 - x) * (1 + x))
+    return x * functools.reduce(lambda total, term: total * w + term, QUANTILE[1:], QUANTILE[0])
 
 
 def normal_cdf(x: Array) -> Array:

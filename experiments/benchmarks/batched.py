@@ -1,0 +1,105 @@
+"""Batched replay, a sweep and a fused simulation, beside Numba loops on all cores.
+
+    python -m experiments.benchmarks.batched [--agents 18] [--bands 3] [--scale 1 16 256]
+    python -m experiments.benchmarks.batched --memory
+
+It runs on whatever backend JAX finds. ``--scale`` multiplies the number of shuffles, rates and
+seeds; on a GPU, the scale at which a ratio passes the CPU's is the crossover.
+"""
+
+import argparse
+import itertools
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import margin_jax as mj
+from experiments.benchmarks import loops
+from experiments.benchmarks.timing import hardware, race
+from margin_jax.stream import MAX_CELLS
+
+Contest = tuple[str, int, Callable[[], Any], Callable[[], Any], float]
+
+PEAK = """
+import resource, sys, margin_jax as mj
+mj.simulate(mj.Margin(), mj.simulation.PRESETS["shift"].with_agents(18), seeds=32, tasks={})
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**(20 if sys.platform == "darwin" else 10))
+"""
+
+
+def contests(agents: int, bands: int, scale: float) -> Iterator[Contest]:
+    """A name, its updates, our call, Numba's, and how closely their results must agree."""
+    scenario = mj.simulation.PRESETS["shift"].with_agents(agents)
+    margin, midpoints = mj.Margin(bands=bands), loops.band_midpoints(bands)
+    shuffles, count = max(1, round(100 * scale)), max(1, round(256 * scale))
+
+    if shuffles * 2_000 * agents <= MAX_CELLS:
+        batch = scenario.sample(0, tasks=2_000).shuffle(0, copies=shuffles)
+        yield (
+            f"replay of {shuffles:,} shuffles",
+            batch.confidence.size,
+            lambda: mj.replay(margin, batch).calibrated,
+            lambda: loops.numba_batch(batch.confidence, batch.correct, margin.alpha, midpoints),
+            1e-5,
+        )
+
+    stream, rates = scenario.sample(0, tasks=12_000), np.geomspace(0.002, 0.5, count)
+    yield (
+        f"sweep of {count:,} rates",
+        count * stream.confidence.size,
+        lambda: mj.sweep(margin, stream, alpha=rates, metrics=["brier"])["brier"].values,
+        lambda: loops.numba_sweep(stream.confidence, stream.correct, rates, midpoints),
+        1e-5,
+    )
+
+    own = scenario.world().traits
+    traits = np.stack([own.skill, own.change, own.spread, own.boldness, own.slope, own.grid], 1)
+    yield (
+        f"simulation of {count:,} seeds",
+        count * scenario.tasks * agents,
+        lambda: (
+            mj.simulate(margin, scenario, seeds=count, metrics="brier", by=()).brier_runs.values
+        ),
+        lambda: loops.numba_simulate(
+            count, scenario.tasks, traits, scenario.difficulty, margin.alpha, midpoints
+        ),
+        1e-3,  # a last bit of difference in Φ can flip a rare outcome
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", type=int, nargs="+", default=[18])
+    parser.add_argument("--bands", type=int, nargs="+", default=[3])
+    parser.add_argument("--scale", type=float, nargs="+", default=[1])
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--memory", action="store_true", help="peak memory against stream length")
+    args = parser.parse_args()
+    if args.memory:
+        for tasks in (10**4, 10**5, 10**6):
+            peak = subprocess.check_output([sys.executable, "-c", PEAK.format(tasks)], text=True)
+            print(f"32 seeds × {tasks:>9,} tasks × 18 agents: peak {float(peak):,.0f} MiB")
+        return
+
+    print(hardware())
+    print(
+        f"{'':28}agents bands {'margin_jax':>12} {'Numba':>12}  ratio  G updates/s  "
+        "first call (ours, Numba)"
+    )
+    for agents, bands, scale in itertools.product(args.agents, args.bands, args.scale):
+        for name, updates, call, loop, tolerance in contests(agents, bands, scale):
+            ours, numba = race({"ours": call, "numba": loop}, args.repeats).values()
+            np.testing.assert_allclose(ours.result, numba.result, atol=tolerance)
+            print(
+                f"{name:28}{agents:6}{bands:6}{ours.best * 1e3:10.1f} ms{numba.best * 1e3:10.1f} ms"
+                f"{numba.best / ours.best:7.1f}{updates / ours.best / 1e9:13.2f}"
+                f"{ours.first:8.1f} s{numba.first:6.1f} s",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
