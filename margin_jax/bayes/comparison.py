@@ -52,7 +52,7 @@ def compare(
 ) -> Comparison:
     """Fit each model on the tasks before each checkpoint and on the whole log, beside MARGIN.
 
-    A model that fails its diagnostics anywhere appears in ``diagnostics`` and ``failed`` alone.
+    A model that fails its diagnostics anywhere appears in ``diagnostics`` and ``failures`` only.
 
     Args:
         margin: Its ``bands`` and ``alpha`` are also the models'.
@@ -116,6 +116,7 @@ def compare(
     labelled = ~np.isnan(correct).all(1)
     return Comparison(
         margin=margin,
+        method=method,
         cells=cells.assign_coords(
             checkpoint=stops, agent=list(stream.agents), band=band_names(margin.bands)
         ),

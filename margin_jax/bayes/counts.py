@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from margin_jax.bins import bin_edges
 from margin_jax.calibrators import Margin
@@ -41,6 +42,8 @@ class Periods(NamedTuple):
     right: Float[Any, "period agent band"]
     basis: Float[Any, "period mode"]
     variance: Float[Any, " mode"]
+    guess: Float[Any, "mode agent"]  # a rough normal likelihood of each agent's logits, by mode
+    precision: Float[Any, "mode agent"]
 
 
 class Tally(NamedTuple):
@@ -107,7 +110,7 @@ def tally(
             by_cell(weight * rows.confidence),
             by_cell(_discounts(rows.cell // bands, alpha)),
         ),
-        Periods(edges, count, right, *_walk_modes(edges)),
+        _periods(edges, count, right),
     )
 
 
@@ -161,6 +164,19 @@ def _discounts(group: np.ndarray, alpha: float) -> np.ndarray:
     weight = np.empty(len(group))
     weight[order] = ((1.0 - alpha) ** np.arange(size.max(initial=0)))[later]
     return weight
+
+
+def _periods(edges: np.ndarray, count: np.ndarray, right: np.ndarray) -> Periods:
+    """Add the modes, and a Newton step along each of them from a rough fit of each period."""
+    basis, variance = _walk_modes(edges)
+    base = logit((right.sum(0) + 0.5) / (count.sum(0) + 1))
+    expected, size = (count * expit(base)).sum(2), count.sum(2) + 2
+    offset = logit((right.sum(2) + 1) / size) - logit((expected + 1) / size)
+    rate = expit(base + offset[..., None])
+    precision = basis.T**2 @ (count * rate * (1 - rate)).sum(-1)
+    step = basis.T @ (right - count * rate).sum(-1) / (precision + 1e-9)
+    guess = basis.T * np.diff(edges) @ offset + step
+    return Periods(edges, count, right, basis, variance, guess, precision)
 
 
 def _walk_modes(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,8 +2,11 @@
 
 Agent i's accuracy in band k has the prior mean m = γ_i c̄_ik and the prior weight k_s::
 
-    θ_ik   ~ Beta(k_s m, k_s (1 − m))           ln k_s ~ Normal(ln 100, 1.5)
-    ln γ_i ~ Normal(μ, τ)                       μ ~ Normal(0, 0.5),  ln τ ~ Normal(ln 0.2, 1)
+    θ_ik            ~ Beta(k_s m, k_s (1 − m))    ln(k_s − 1) ~ Normal(ln 99, 1.5)
+    logit(γ_i c̄_i*) ~ Normal(μ, τ)                μ ~ Normal(1, 1.5),  ln τ ~ Normal(ln 0.5, 0.7)
+
+c̄_i* belongs to the highest band that the agent uses, so m stays below 1 without a clip, whose
+corner would trouble the sampler.
 
 Sites whose names start with an underscore are the sampler's own coordinates; `fit` drops them.
 """
@@ -19,12 +22,12 @@ import numpyro
 from jax import Array
 from numpyro.distributions import LogNormal, Normal
 
-from margin_jax.bayes.counts import Counts, Periods, Tally
+from margin_jax.bayes.counts import Counts, Tally
 from margin_jax.bayes.likelihoods import beta_binomial, binomial
 
-SHRINKAGE_PRIOR = (math.log(100), 1.5)  # of ln k_s
-LOWEST_CONFIDENCE = 0.01
-KNEE = 0.95
+SHRINKAGE_PRIOR = (math.log(99), 1.5)  # of ln(k_s − 1)
+LOWEST_CONFIDENCE = 0.01  # c̄ counts as at least this: some agents state 0 and are right
+OVERSHOOT = 0.99  # m where γ c̄ passes 1: in a band above those used, or with γ fixed
 
 
 def plain(tally: Tally, shrinkage: Any = None, factor: Any = None) -> None:
@@ -50,7 +53,7 @@ def drifting(tally: Tally, shrinkage: Any = None, factor: Any = None) -> None:
     mean, shrinkage = hierarchy(total, shrinkage, factor)
     rate = (total.right + 0.5) / (total.count + 1)
     hint = Hint(jax.scipy.special.logit(rate), total.count * rate * (1 - rate))
-    spread = (shrinkage * mean * (1 - mean) + 0.5) ** -0.5
+    spread = jax.lax.rsqrt(shrinkage * mean * (1 - mean) + 0.5)
     base = normal("_base", jax.scipy.special.logit(mean), spread, hint)
 
     # The standard deviations, in logits, of 100 tasks' drift and of one task's difficulty.
@@ -59,12 +62,13 @@ def drifting(tally: Tally, shrinkage: Any = None, factor: Any = None) -> None:
     task_scale = numpyro.sample("task_scale", LogNormal(math.log(0.7), 1.0))
 
     # In the walk's modes all terms are independent. Draw shared + luck, then split it.
-    hint = _mode_hints(periods, rate)
+    hint = Hint(periods.guess, periods.precision)
     own_sd = own_scale * jnp.sqrt(periods.variance)[:, None]
     walk = shared_scale**2 * periods.variance
     both = walk + task_scale**2
     common = normal("_common", 0.0, jnp.sqrt(both), hint.pooled(own_sd))
-    shared = normal("_shared", common * walk / both, task_scale * jnp.sqrt(walk / both))
+    share = walk / both
+    shared = normal("_shared", common * share, task_scale * jnp.sqrt(share))
     own = normal("_own", 0.0, own_sd, hint._replace(guess=hint.guess - common[:, None]))
 
     common, shared, own = (
@@ -80,26 +84,24 @@ def drifting(tally: Tally, shrinkage: Any = None, factor: Any = None) -> None:
 
 def hierarchy(counts: Counts, shrinkage: Any = None, factor: Any = None) -> tuple[Array, Array]:
     """Draw k_s and each agent's γ, unless given. Returns m (agent × band) and k_s."""
+    stated = jnp.maximum(counts.confidence, LOWEST_CONFIDENCE)
+    highest = jnp.where(counts.count > 0, stated, 0).max(-1)
+    highest = jnp.where(highest > 0, highest, stated[:, -1])
     if shrinkage is None:
-        shrinkage = numpyro.sample("shrinkage", LogNormal(*SHRINKAGE_PRIOR))
-    if factor is None:
-        hint = _factor_hints(counts, shrinkage)
-        spread = numpyro.sample("factor_spread", LogNormal(math.log(0.2), 1.0))
-        centre = normal("_panel", 0.0, 0.5, hint.pooled(spread))
-        numpyro.deterministic("panel_factor", jnp.exp(centre))
-        factor = numpyro.deterministic("factor", jnp.exp(normal("_factor", centre, spread, hint)))
-    return prior_mean(factor, counts.confidence), shrinkage
-
-
-def prior_mean(factor: Any, confidence: Any) -> Array:
-    """m = γ c̄ exactly up to 0.95, from where it bends smoothly towards 1. c̄ is at least 0.01.
-
-    >>> prior_mean(jnp.array([1.25]), jnp.array([[0.0, 0.4, 1.0]]))
-    Array([[0.0125   , 0.5      , 0.9928571]], dtype=float32)
-    """
-    mean = jnp.reshape(factor, (-1, 1)) * jnp.maximum(confidence, LOWEST_CONFIDENCE)
-    past = jnp.clip(mean - KNEE, 0, 1000)
-    return jnp.where(mean < KNEE, mean, 1 - (1 - KNEE) ** 2 / (1 - KNEE + past))
+        excess = numpyro.sample("_shrinkage", LogNormal(*SHRINKAGE_PRIOR))
+        shrinkage = numpyro.deterministic("shrinkage", 1 + excess)
+    if factor is not None:
+        mean = jnp.reshape(factor, (-1, 1)) * stated
+        return jnp.where(mean < 1, mean, OVERSHOOT), shrinkage
+    relative = stated / highest[:, None]
+    hint = _agent_hints(counts, jnp.minimum(relative, 1), shrinkage)
+    spread = numpyro.sample("agent_spread", LogNormal(math.log(0.5), 0.7))
+    centre = normal("_panel", 1.0, 1.5, hint.pooled(spread))
+    top = 1e-6 + (1 - 2e-6) * jax.nn.sigmoid(normal("_agent", centre, spread, hint))
+    numpyro.deterministic("panel_accuracy", jax.nn.sigmoid(centre))
+    numpyro.deterministic("factor", top / highest)
+    mean = top[:, None] * relative
+    return jnp.where(mean < 1, mean, OVERSHOOT), shrinkage
 
 
 def observe(counts: Counts, mean: Array, shrinkage: Any) -> None:
@@ -127,26 +129,32 @@ def normal(name: str, loc: Any, scale: Any, hint: Hint = Hint()) -> Array:  # no
     This is the non-centred form where data are few and the centred one where they are many, so
     neither has a funnel.
     """
-    odds = hint.precision * scale**2
-    pull = (hint.guess - loc) * odds / (1 + odds)
-    stretch = jnp.sqrt(1 + odds)
-    unit = numpyro.sample(name, Normal(-pull * stretch / scale, stretch))
-    return loc + pull + unit * scale / stretch
+    narrowing = jax.lax.rsqrt(1 + hint.precision * jnp.square(scale))
+    pull = (hint.guess - loc) * hint.precision * scale * narrowing
+    return loc + scale * narrowing * (pull + numpyro.sample(name, _Offset(pull, narrowing)))
 
 
-def _factor_hints(counts: Counts, shrinkage: Any) -> Hint:
-    """Weighted least squares for ln γ, in which a band is worth at most k_s + 1 outcomes."""
-    stated = jnp.maximum(counts.confidence, LOWEST_CONFIDENCE)
-    rough = (counts.right.sum(-1) + 0.5) / ((counts.count * stated).sum(-1) + 0.5)
-    miss = 1 - jnp.minimum(rough[:, None] * stated, 0.85)
-    weight = (shrinkage + 1) / (counts.count + shrinkage) / miss
-    right, expected = ((weight * x).sum(-1) for x in (counts.right, counts.count * stated))
-    return Hint(jnp.log((right + 0.5) / (expected + 0.5)), right)
+class _Offset(Normal):
+    """Normal(−pull, 1 / narrowing), with no division: XLA compiles a kernel for each of those."""
+
+    pytree_data_fields = ("narrowing",)
+
+    def __init__(self, pull: Array, narrowing: Array) -> None:
+        self.narrowing = narrowing
+        super().__init__(-pull, 1 / narrowing, validate_args=False)
+
+    def log_prob(self, value: Any) -> Array:
+        square = jnp.square((value - self.loc) * self.narrowing)
+        return jnp.log(self.narrowing) - (square + math.log(2 * math.pi)) / 2
 
 
-def _mode_hints(periods: Periods, rate: Array) -> Hint:
-    """One Newton step from constant rates, for each mode of each agent's logits."""
-    surprise = (periods.right - periods.count * rate[None]).sum(-1)
-    information = (periods.count * (rate * (1 - rate))[None]).sum(-1)
-    precision = periods.basis.T**2 @ information
-    return Hint(periods.basis.T @ surprise / (precision + 1e-9), precision)
+def _agent_hints(counts: Counts, relative: Array, shrinkage: Any) -> Hint:
+    """Quasi-likelihood for logit(γ c̄*), in which a band is worth at most k_s + 1 outcomes."""
+    rough = (counts.right.sum(-1) + 0.5) / ((counts.count * relative).sum(-1) + 1)
+    rough = jnp.minimum(rough, 0.99)[:, None]
+    bearing = (1 - rough) / (1 - rough * relative)  # 1 in the highest band, less below it
+    weight = (shrinkage + 1) / (counts.count + shrinkage)
+    right = (weight * counts.right).sum(-1) + 0.5
+    wrong = (weight * (counts.count - counts.right) * relative * bearing).sum(-1) + 0.5
+    size = (weight * counts.count * relative * bearing).sum(-1)
+    return Hint(jnp.log(right / wrong), size * right * wrong / (right + wrong) ** 2)

@@ -34,6 +34,7 @@ class Comparison:
     """
 
     margin: Margin
+    method: str
     cells: xr.Dataset
     estimates: dict[str, dict[str, Estimate]]
     densities: dict[str, Estimate]
@@ -43,9 +44,26 @@ class Comparison:
     fits: dict[str, xr.DataTree]
 
     @property
-    def failed(self) -> list[str]:
-        """The models whose figures are withheld, because a fit failed its diagnostics."""
-        return [name for name in self.diagnostics["model"].unique() if name not in self.fits]
+    def description(self) -> str:
+        """The log's size, and where and how the models were fitted."""
+        count, stops = self.cells["count"], self.cells["checkpoint"].values
+        places = f"{len(stops)} checkpoints" if len(stops) > 8 else "tasks "
+        places += "" if len(stops) > 8 else "; ".join(f"{stop:,}" for stop in stops)
+        how = "NUTS" if self.method == "nuts" else "SVI, an approximation,"
+        return (
+            f"{int(count[-1].sum()):,} outcomes of {count.sizes['agent']:,} agents on "
+            f"{stops[-1]:,} tasks, in the log's order. Fitted by {how} at {places}."
+        )
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each model that is withheld, because a fit failed its diagnostics."""
+        failed = self.diagnostics[self.diagnostics["problems"] != ""].drop_duplicates("model")
+        return [
+            f"The {row.model} model is left out: its fit at task {row.checkpoint:,} failed its "
+            f"diagnostics ({row.problems})."
+            for row in failed.itertuples()
+        ]
 
     @property
     def agreement(self) -> pd.DataFrame:
@@ -121,20 +139,32 @@ class Comparison:
         names = ("agreement", "scores", "differences", "ranking", "shrinkage", "best", "cost")
         return {name: getattr(self, name) for name in names}
 
+    def to_dict(self) -> dict[str, Any]:
+        """The tables as plain values: each by its first column, but ``differences`` as a list."""
+        tables = self.tables()
+        differences = tables.pop("differences").reset_index().to_dict("records")
+        return {
+            "outcomes": int(self.cells["count"][-1].sum()),
+            "tasks": int(self.cells["checkpoint"][-1]),
+            "agents": self.cells.sizes["agent"],
+            "method": self.method,
+            "checkpoints": self.cells["checkpoint"].values.tolist(),
+            "scored_tasks": self.scored_tasks,
+            "failures": self.failures,
+            "differences": differences,
+        } | {name: table.to_dict("index") for name, table in tables.items()}
+
     def to_dataframe(self) -> pd.DataFrame:
         """``cells``, one row for each."""
         return self.cells.to_dataframe(["model", "checkpoint", "agent", "band"]).reset_index()
 
     def __repr__(self) -> str:
         parts = [f"{name}\n{table.round(4)}" for name, table in self.tables().items()]
-        return "\n\n".join(self._warnings() + parts)
+        return "\n\n".join(self.failures + parts)
 
     def _repr_html_(self) -> str:
         parts = [f"<h4>{k}</h4>{t.round(4).to_html(max_rows=20)}" for k, t in self.tables().items()]
-        return "".join([f"<p><b>{text}</b></p>" for text in self._warnings()] + parts)
-
-    def _warnings(self) -> list[str]:
-        return [f"The {name} model failed its diagnostics and is left out." for name in self.failed]
+        return "".join([f"<p><b>{text}</b></p>" for text in self.failures] + parts)
 
 
 def _table(rows: dict[str, Any], columns: tuple[str, ...], index: str) -> pd.DataFrame:

@@ -22,7 +22,7 @@ from margin_jax.bayes.counts import Tally
 
 Model = Callable[..., None]
 Sites = dict[str, Any]
-WARMUP = 400
+WARMUP = 250
 SVI_STEPS = 1500
 _TRACING = threading.RLock()
 
@@ -86,7 +86,7 @@ def nuts(target: Target, key: Array, effort: Array, draws: int) -> tuple[Array, 
         WARMUP,
         step_size=0.005,
         target_accept_prob=1 - 0.15 / 4.0**effort,
-        max_tree_depth=(7, 10),
+        max_tree_depth=(7, 8),
         rng_key=key,
     )
 
