@@ -15,7 +15,7 @@ NUMERICAL = "numerical"  # an approximation, with a tolerance that is chosen and
 # The chance that a run raises a false alarm, split evenly over at most this many sample means.
 FALSE_ALARM = 1e-6
 MAX_MEANS = 500
-# Most of that chance goes to sampling error. The rest covers `reach`: 500 × 2^18 × 1e-16.
+# Most of that chance goes to sampling error. The rest covers `reach`: 500 × 2^17 × 1e-16.
 _LOG_ODDS = math.log(4 * MAX_MEANS / (0.9 * FALSE_ALARM))
 _BEYOND_REACH = 1e-16
 

@@ -55,7 +55,7 @@ class Settings:
 
     @property
     def runs(self) -> int:
-        return int(np.clip(2**24 // self.horizon, 2**14, 2**18))
+        return int(np.clip(2**23 // self.horizon, 2**14, 2**17))
 
     def rng(self, name: str) -> np.random.Generator:
         """Each experiment has random numbers of its own."""
