@@ -46,6 +46,14 @@ def compiled(*static: int) -> Callable[[Callable[..., Result]], Callable[..., Re
     return decorate
 
 
+def settled(tree: Any) -> Any:
+    """The same arrays, really laid out row by row.
+
+    XLA otherwise fuses a transpose into its users, and leaves all of them scalar.
+    """
+    return jax.tree.map(lambda x: jax.lax.optimization_barrier(x.ravel()).reshape(x.shape), tree)
+
+
 def cores() -> int:
     """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,14 +12,16 @@ from jax import Array
 from margin_jax.calibrators.base import Calibrator, Panel, Prediction, PyTree, cast
 from margin_jax.errors import InputError
 from margin_jax.replay.backend import compiled, on_cpu
-from margin_jax.replay.batches import fold, in_tiles, unfold
+from margin_jax.replay.batches import in_tiles
 from margin_jax.replay.run import Run
 from margin_jax.replay.state import ReplayState, match_agents, match_contexts, resume
-from margin_jax.replay.step import Carry, Rules, Task, drive
+from margin_jax.replay.step import Rules, Task, drive
 from margin_jax.stream import Responses, Stream
 from margin_jax.stream.layout import check_size, is_traced
 
 Result = tuple[Prediction, ReplayState, PyTree]
+
+TILED_FROM = 100_000  # responses in a batch; fewer are not worth a second thread
 
 
 def replay(
@@ -65,11 +67,18 @@ def replay(
     check_size((*stream.batch_shape, delay, roster.size), roster.size)
     bound = calibrator.bind(roster.agents)
 
-    def run(stream: Stream, state: ReplayState | None) -> Result:
-        return _replay(bound, stream, state, roster.origin, codes, rules, roster.size, trace)
+    def run(part: Stream, state: ReplayState | None) -> Result:
+        # A folded tile is wider than the roster, and has no contexts to recode.
+        agents = max(roster.size, part.n_agents)
+        recode = None if part.slots.context is None else codes
+        return _replay(bound, part, state, roster.origin, recode, rules, agents, trace)
 
-    if stream.batch_shape and not trace and on_cpu() and not is_traced((bound, stream, state)):
-        slots, last, history = in_tiles(run, stream, state)
+    large = math.prod(stream.batch_shape) > 1 and stream.slots.confidence.size >= TILED_FROM
+    if large and not trace and on_cpu() and not is_traced((bound, stream, state)):
+        alone = bound.independent and feedback == "all" and not delay and roster.origin is None
+        dense = stream.slots.agent is None and stream.n_agents == roster.size
+        fold = alone and dense and (state is None or state.queue is None)
+        slots, last, history = in_tiles(run, stream, state, fold)
     else:
         slots, last, history = run(stream, state)
     return Run(stream, slots, replace(last, agents=roster.agents, contexts=contexts), history)
@@ -105,37 +114,23 @@ def _replay(
         masked = jax.tree.map(lambda x: jnp.where(task.panel.present, x, jnp.nan), prediction)
         return None, (masked, values if trace else None)
 
-    def begin(state: ReplayState | None) -> Carry:
-        answers = stream.slots.answer is not None
-        return resume(calibrator, state, index, agents, dtype, answers, rules)
-
-    def scan(rows: Responses, rank: Array | None, carry: Carry, lanes: int = agents) -> PyTree:
-        return drive(
+    def one_stream(stream: Stream, state: ReplayState | None) -> Result:
+        rows = stream.slots
+        if codes is not None:
+            rows = rows._replace(context=codes[rows.context])
+        carry, _, (slots, history) = drive(
             calibrator,
-            carry,
+            resume(calibrator, state, index, agents, dtype, rows.answer is not None, rules),
             rows,
-            source=lambda _, row, __: (None, stored_task(row, rank, lanes)),
+            source=lambda _, row, __: (None, stored_task(row, stream.rank, agents)),
             sink=keep,
             rules=rules,
-            agents=lanes,
+            agents=agents,
         )
+        tasks = jnp.int32(len(stream)) + (0 if state is None else state.tasks)
+        return slots, ReplayState(*carry, tasks, agents), history
 
-    rows, batch = stream.slots, stream.batch_shape
-    if codes is not None:
-        rows = rows._replace(context=codes[rows.context])
-    start, each = begin, scan
-    for size in reversed(batch):
-        axis = 0 if state is not None and state.tasks.ndim else None
-        start, each = jax.vmap(start, axis, axis_size=size), jax.vmap(each)
-    carry = start(state)
-    dense = rows.agent is None and rows.confidence.shape[-1] == agents
-    alone = calibrator.independent and rules.feedback == "all" and carry.queue is None
-    if batch and dense and alone:
-        # Agents who never meet can as well be one wide panel, which vectorises.
-        rows, carry = fold((rows._replace(answer=None, context=None), carry), batch)
-        found = unfold(scan(rows, None, carry, math.prod(batch) * agents), batch, agents)
-    else:
-        found = each(rows, stream.rank, carry)
-    carry, _, (slots, history) = found
-    tasks = jnp.full(batch, len(stream), jnp.int32) + (0 if state is None else state.tasks)
-    return slots, ReplayState(*carry, tasks, agents), history
+    run = one_stream
+    for _ in stream.batch_shape:
+        run = jax.vmap(run, in_axes=(0, 0 if state is not None and state.tasks.ndim else None))
+    return run(stream, state)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from margin_jax.replay.backend import compiled, on_cpu
+from margin_jax.replay.backend import compiled, on_cpu, settled
 from margin_jax.stream import Responses
 
 # Up to this many slots, a loop over them is written out so that it fuses.
@@ -36,10 +36,7 @@ def selected_agents(rows: Responses, rank: Array | None, weight: Array, summed: 
         def cut(x: Array) -> Array:
             return jax.lax.dynamic_slice_in_dim(x.reshape(tasks, -1), index * size, size).T
 
-        # Fused with their users, the transposes would leave everything scalar.
-        own, answer, agent = jax.lax.optimization_barrier(
-            jax.tree.map(cut, (weight, rows.answer, rows.agent))
-        )
+        own, answer, agent = settled(jax.tree.map(cut, (weight, rows.answer, rows.agent)))
         order = None if rank is None else cut(rank) if rank.ndim > 1 else rank[:, None]
         if agent is not None:
             order = agent if order is None else jnp.take_along_axis(order, agent, 0)
@@ -110,7 +107,8 @@ def over_slots(combine: Callable[[Any, Any], Array], values: Array) -> Array:
         total = values[:1]
         for i in range(1, len(values)):
             total = combine(total, values[i : i + 1])
-        return total
+        # Fused into a user that broadcasts it, the fold would be done again for every slot.
+        return jax.lax.optimization_barrier(total)
     return jax.lax.fori_loop(
         1, len(values), lambda i, total: combine(total, values[i][None]), values[:1]
     )

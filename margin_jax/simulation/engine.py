@@ -35,12 +35,9 @@ class Request(NamedTuple):
     rules: Rules
     metrics: tuple[str, ...]
     by: tuple[str, ...]
-    start: int
+    start: int  # the first task that is scored
+    tasks: int  # how many are run
     tile: int | None
-
-    @property
-    def tasks(self) -> int:
-        return self.source.tasks if isinstance(self.source, Scenario) else len(self.source)
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -63,9 +60,9 @@ def execute(request: Request, advance: Callable[[float], None]) -> Arrays:
     mesh = _mesh(on_cpu())
     threads = max(1, cores() // mesh.size) if on_cpu() else 1
     processes = jax.process_count()
-    job = jax.device_put(_job(request), NamedSharding(mesh, PartitionSpec()))
+    job = jax.device_put(job_of(request), NamedSharding(mesh, PartitionSpec()))
     timeline = Timeline.of(request.tasks)
-    plan = _plan(request, job, timeline, workers=threads * mesh.size * processes)
+    plan = plan_of(request, job, timeline, workers=threads * mesh.size * processes)
 
     # Members go run by run. In the settings layout a tile may not straddle two runs.
     runs, settings = len(request.runs), request.n_settings
@@ -111,7 +108,8 @@ def execute(request: Request, advance: Callable[[float], None]) -> Arrays:
     }
 
 
-def _job(request: Request) -> Job:
+def job_of(request: Request) -> Job:
+    """The arrays that every tile of a request needs."""
     source: Any = request.source
     if isinstance(source, Scenario):
         calibrator, rank = request.calibrator.bind(source.names), name_rank(source.names)
@@ -127,7 +125,8 @@ def _job(request: Request) -> Job:
     return Job(calibrator, source, rank, np.int32(request.tasks), start)
 
 
-def _plan(request: Request, job: Job, timeline: Timeline, workers: int) -> Plan:
+def plan_of(request: Request, job: Job, timeline: Timeline, workers: int) -> Plan:
+    """The layout and tile that suit a request, if this many tiles can run at once."""
     agents, settings, source = len(request.agents), request.n_settings, job.source
     if isinstance(request.source, Scenario):
         dtype, slots, answers = jax.dtypes.canonicalize_dtype(float), agents, True

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from margin_jax.calibrators.base import Calibrator, Prediction, PyTree, cast
+from margin_jax.replay.backend import settled
 from margin_jax.replay.state import resume
 from margin_jax.replay.step import Carry, Rules, Task, drive
 from margin_jax.replay.votes import over_slots
@@ -92,7 +93,7 @@ def begin(plan: Plan, job: Job, tile: Tile) -> Loop:
 def run_tile(
     plan: Plan, job: Job, tile: Tile, loop: Loop, first: Array
 ) -> tuple[Loop, Totals, Totals]:
-    """Run from task ``first``; give sums ``[..., segment, member]`` and ``[..., agent, member]``."""
+    """From task ``first`` on: sums as ``[..., segment, member]`` and ``[..., agent, member]``."""
 
     def block(loop: Loop, index: Array) -> tuple[Loop, tuple[Totals, Totals]]:
         task = first + index * plan.block + jnp.arange(plan.block, dtype=jnp.int32)
@@ -229,7 +230,8 @@ def _panel_sums(
     """Sum what needs a whole panel over a block, to ``[member]``."""
 
     def slots_first(x: Array) -> Array:
-        return jnp.broadcast_to(x, correct.shape).swapaxes(0, 1).reshape(x.shape[1], -1)
+        x = jax.lax.optimization_barrier(jnp.broadcast_to(x, correct.shape))
+        return settled(x.swapaxes(0, 1)).reshape(x.shape[1], -1)
 
     answer = rows.answer if answer is None else answer
     rows = rows._replace(correct=correct, answer=answer, context=None)

@@ -45,6 +45,7 @@ def sweep(
     metrics: str | Sequence[str] = ("ece", "brier", "log_loss"),
     by: str | Sequence[str] = (),
     start: int = 0,
+    stop: int | None = None,
     tile: int | None = None,
     progress: Progress | None = None,
     **grid: Any,
@@ -59,6 +60,7 @@ def sweep(
             ``selection_accuracy`` and ``pairwise_resolution``.
         by: Also give each metric by ``"time"``, by ``"agent"`` or both.
         start: Score the tasks from this one on. The calibrator learns from all of them.
+        stop: End before this task.
         tile: How many runs a device works on at once. It changes speed and memory alone.
         progress: Called with the updates done and their total.
         grid: Lists of values, or single values, for the calibrator's settings, a scenario's
@@ -102,19 +104,20 @@ def sweep(
     cells = []
     for scenario, method, *values in itertools.product(*outer.values()):
         chosen, one = fixed | dict(zip(looped, values, strict=True)), methods[method]
-        own = {name: chosen.pop(name) for name in list(chosen) if name in _fields(one)}
+        own = {name: chosen.pop(name) for name in list(chosen) if name in fields_of(one)}
         rest = {k: v for k, v in chosen.items() if k in _RULES or (simulated and k in _SCENARIO)}
         key = (scenario, method, repr(own), repr(rest))
         cells.append(key)
         if key not in requests:
-            data, rules = _configured(sources[scenario], rest)
-            runs = _runs(data, seeds)
+            data, rules = configured(sources[scenario], rest)
+            runs = runs_of(data, seeds)
             _check_size(members * len(runs), len(metrics), by, len(data.agents))
             one, settings = one.replace(**own), _settings(one, vector)
             one.check_single()
-            request = Request(one, settings, data, runs, rules, metrics, by, start, tile)
-            check_count("start", start, 0, request.tasks - 1)
-            requests[key] = request
+            end = length(data) if stop is None else stop
+            check_count("stop", end, 1, length(data))
+            check_count("start", start, 0, end - 1)
+            requests[key] = Request(one, settings, data, runs, rules, metrics, by, start, end, tile)
 
     total, done, results = sum(r.updates for r in requests.values()), 0.0, {}
     for key, request in requests.items():
@@ -156,6 +159,11 @@ def simulate(
     return sweep(calibrator, scenario, seeds=seeds, metrics=metrics, by=by, **options)
 
 
+def length(source: Scenario | Stream) -> int:
+    """How many tasks a run has."""
+    return source.tasks if isinstance(source, Scenario) else len(source)
+
+
 def _named(kind: str, given: Any, wanted: Any) -> dict[Any, Any]:
     """Items by name. A single one is named None, and gets no dimension."""
     if isinstance(given, Mapping):
@@ -178,18 +186,19 @@ def _named(kind: str, given: Any, wanted: Any) -> dict[Any, Any]:
     return items
 
 
-def _fields(calibrator: Calibrator) -> dict[str, dataclasses.Field[Any]]:
+def fields_of(calibrator: Calibrator) -> dict[str, dataclasses.Field[Any]]:
+    """A calibrator's settings, by name."""
     return {f.name: f for f in dataclasses.fields(calibrator) if not f.metadata.get("host")}
 
 
 def _continuous(name: str, methods: list[Calibrator]) -> bool:
-    owners = [each for each in methods if name in _fields(each)]
-    return bool(owners) and not any(_fields(each)[name].metadata.get("static") for each in owners)
+    owners = [each for each in methods if name in fields_of(each)]
+    return bool(owners) and not any(fields_of(each)[name].metadata.get("static") for each in owners)
 
 
 def _axes(grid: dict[str, Any], methods: list[Calibrator], simulated: bool) -> dict[str, list]:
     """The names that were given a list of values."""
-    known = [name for each in methods for name in _fields(each)]
+    known = [name for each in methods for name in fields_of(each)]
     known = list(dict.fromkeys([*known, *_RULES, *(_SCENARIO if simulated else ())]))
     axes = {}
     for name, given in grid.items():
@@ -207,7 +216,9 @@ def _axes(grid: dict[str, Any], methods: list[Calibrator], simulated: bool) -> d
 
 def _settings(calibrator: Calibrator, vector: dict[str, list]) -> dict[str, np.ndarray]:
     """The grid of this calibrator's own continuous settings, flattened."""
-    own = {name: np.array(values) for name, values in vector.items() if name in _fields(calibrator)}
+    own = {
+        name: np.array(values) for name, values in vector.items() if name in fields_of(calibrator)
+    }
     for name, values in own.items():
         if values.dtype.kind not in "iuf":
             raise InputError(f"{name} must be numbers, not {vector[name]!r}")
@@ -217,7 +228,8 @@ def _settings(calibrator: Calibrator, vector: dict[str, list]) -> dict[str, np.n
     return {name: values.ravel().astype(float) for name, values in zip(own, mesh, strict=True)}
 
 
-def _configured(source: Scenario | Stream, given: dict[str, Any]) -> tuple[Any, Rules]:
+def configured(source: Scenario | Stream, given: dict[str, Any]) -> tuple[Any, Rules]:
+    """The source and the rules, under these settings of a scenario, feedback and delay."""
     feedback = given.get("feedback", "all")
     if isinstance(source, Stream):
         if not len(source) or 0 in source.batch_shape:
@@ -227,7 +239,8 @@ def _configured(source: Scenario | Stream, given: dict[str, Any]) -> tuple[Any, 
     return source, Rules(feedback, source.delay)
 
 
-def _runs(source: Scenario | Stream, seeds: int | Sequence[int] | None) -> np.ndarray:
+def runs_of(source: Scenario | Stream, seeds: int | Sequence[int] | None) -> np.ndarray:
+    """A scenario's seeds, or the places in a stream's batch."""
     if isinstance(source, Stream):
         if seeds is not None:
             raise InputError("seeds are for scenarios; for a log use stream.shuffle(copies=...)")

@@ -1,0 +1,108 @@
+"""``margin tune``: a method's settings by gradient, checked against a grid and on later tasks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from margin_jax.cli.common import Json, Out, Seed, print_table, progress, say, start_jax, to_json
+from margin_jax.cli.logs import Log, reads_log
+from margin_jax.cli.methods import Feedback, parse_method
+from margin_jax.cli.simulate import ScenarioDelay
+from margin_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from margin_jax.simulation import Tuning
+
+
+@reads_log
+def tune(
+    log: Log | None = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Tune on a simulated panel, not a log.")
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME[:SETTING=VALUE,...]", help="The method to start from.")
+    ] = "margin",
+    setting: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Tune this setting (default: all). May repeat."),
+    ] = None,
+    loss: Annotated[str, typer.Option(metavar="brier|log_loss")] = "brier",
+    holdout: Annotated[
+        float, typer.Option(help="The share of the tasks, at the end, kept for the report.")
+    ] = 0.5,
+    steps: Annotated[int, typer.Option(min=1, help="Steps of the optimiser.")] = 100,
+    feedback: Feedback = "all",
+    delay: ScenarioDelay = None,
+    seed: Seed = 0,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Tune a method on the earlier tasks of a log, and report on the later ones."""
+    if (log is None) == (scenario is None):
+        raise InputError("name either a log or a --scenario")
+    start_jax()
+    from margin_jax import simulation
+    from margin_jax.report.sweep_tables import grid_check, tuning_tables
+    from margin_jax.simulation.tuning import SEEDS
+
+    with progress("Tuning") as advance:
+        tuning = simulation.tune(
+            parse_method(method),
+            log.stream if log else str(scenario),
+            setting,
+            loss=loss,
+            holdout=holdout,
+            steps=steps,
+            seeds=None if log else range(seed, seed + SEEDS),
+            feedback=feedback,
+            delay=delay,
+            progress=advance,
+        )
+    with progress("Checking on a grid") as advance:
+        grid = tuning.grid(advance, **_grid(tuning))
+    title = f"Tuning {method} on " + (log.title if log else f"the simulated scenario {scenario}")
+    credit = log.credit if log else None
+    summary = f"Tasks in their own order; feedback: {feedback}; delay: {tuning.options['delay']}."
+    facts = {"title": title, "credit": credit, "loss": loss, "split": tuning.split}
+    facts |= {"settings": tuning.settings, "check": grid_check(tuning, grid)}
+    text = to_json(facts | {"held_out": tuning.to_dataframe().to_dict("index")})
+
+    if json:
+        say(text)
+    else:
+        say(f"{title}\n{summary}")
+        for table in tuning_tables(tuning, grid):
+            print_table(*table)
+        if credit:
+            say(f"\nData: {credit}")
+    if out:
+        from margin_jax.io import write_csv
+        from margin_jax.report.simulation import tuning_page
+
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "tuning.json").write_text(text, encoding="utf-8")
+        write_csv(tuning.history.to_dataframe().reset_index(), out / "history.csv")
+        write_csv(grid[loss].to_dataframe().reset_index(), out / "grid.csv")
+        tuning_page(tuning, grid, title, summary, credit).write(out / "report.html")
+        say(f"Wrote {out / 'report.html'} and the data behind it.", err=json)
+
+
+def _grid(tuning: Tuning) -> dict[str, list[float]]:
+    """Values for the first two settings, over decades around where tuning began and ended."""
+    import numpy as np
+
+    from margin_jax.simulation.sweeps import fields_of
+
+    names, grid = list(tuning.settings)[:2], {}
+    # A method that weighs the whole panel costs far more for each point.
+    points = (48 if len(names) == 1 else 16) if tuning.initial.independent else 6
+    for name in names:
+        low, high = fields_of(tuning.initial)[name].metadata["range"]
+        first, last = getattr(tuning.initial, name) or 0.01, tuning.settings[name]
+        least = max(low, min(first / 40, max(last, first / 1e4)))
+        most = min(high, max(first * 25, min(last, first * 1e4)))
+        grid[name] = np.geomspace(least, most, points).tolist()
+    return grid
