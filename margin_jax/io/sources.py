@@ -38,6 +38,9 @@ def open_tables(source: Any, known: Callable[[str], bool]) -> list[Table]:
     sources = source if isinstance(source, list | tuple | Iterator) else [source]
     tables, seen = [], set()
     for number, item in enumerate(sources, 1):
+        if isinstance(item, Table):  # opened already
+            tables.append(item)
+            continue
         if not isinstance(item, str | os.PathLike):
             tables.append(_frame(f"frame {number}" if sources is source else "frame", item))
             continue

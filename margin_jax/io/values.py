@@ -14,7 +14,7 @@ from margin_jax.errors import InputError
 from margin_jax.io.matching import option
 from margin_jax.io.rows import Rows, as_text, recode
 
-_GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _VERDICTS = {
     **dict.fromkeys(["true", "t", "yes", "y", "correct", "right", "pass", "passed"], 1.0),
@@ -67,7 +67,7 @@ def _parse(rows: Rows, role: str, missing: Collection[str], named: Mapping[str, 
     bare = pc.replace_substring(pc.utf8_rtrim(text, "% \u00a0\u202f"), ",", ".")
     is_number = pc.match_substring_regex(bare, _NUMBER)
     values = pc.if_else(is_number, bare, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    spelled = dict.fromkeys([*_GAPS, *(marker.strip().lower() for marker in missing)], np.nan)
+    spelled = dict.fromkeys([*GAPS, *(marker.strip().lower() for marker in missing)], np.nan)
     spelled = {**named, **spelled}
     word = pc.index_in(text, pa.array(list(spelled), text.type)).fill_null(-1).to_numpy()
     values = np.where(word < 0, values, np.array(list(spelled.values()))[word])

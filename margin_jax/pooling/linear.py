@@ -1,0 +1,138 @@
+"""Linear pools: Cooke's weights (Zheng and Zhang, arXiv:2607.20529) and their baselines."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from margin_jax.metrics import LOG_LOSS_FLOOR
+from margin_jax.metrics.rows import ratio, segment_sum
+from margin_jax.pooling.opinions import Opinions, log_score, shares, votes
+from margin_jax.stream.layout import namespace
+
+TAUS = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200)
+SHRINKAGE = 10.0
+
+
+class LinearPool(NamedTuple):
+    """``p = Σ_i w_i p_i``, with ``w = softmax(τ · score)`` over the agents who responded."""
+
+    score: Array  # [context, agent]
+    tau: Array
+
+    @property
+    def weights(self) -> Array:
+        """``[..., context, agent]``: the weights when every agent responds."""
+        logits = self.tau[..., None, None] * (self.score - self.score.max(-1, keepdims=True))
+        return shares(namespace(logits).exp(logits))
+
+    def predict(self, opinions: Opinions) -> Array:
+        """The pooled ``[task, option]`` distributions. No truth is read."""
+        score = self.score[opinions.context[:, None], opinions.agent]
+        return mix(opinions, trust(opinions, score, self.tau[None])[..., 0])
+
+
+def fit_cooke(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> LinearPool:
+    """Cooke's weights in each subject, from the questions whose truth is known.
+
+    Agent i's score in subject c is ``(Σ ln p_i(truth) + k s_i) / (n_ic + k)``, over the n_ic
+    seeds that it answered there. Its overall score s_i leans on the panel's mean in the same way.
+
+    Args:
+        seeds: The seed questions.
+        tau: A value, or candidates: the one with the best leave-one-out log score is taken.
+        shrinkage: k. At 0, a subject that has seeds gets the paper's weights.
+
+    >>> from margin_jax.pooling import Forecasts
+    >>> seeds = Forecasts.from_arrays([[[0.8, 0.2], [0.4, 0.6]]], truth=[0]).opinions
+    >>> print(fit_cooke(seeds, tau=1, shrinkage=0).weights.round(2))
+    [[0.67 0.33]]
+    """
+    return fit_cooke_held_out(seeds, tau, shrinkage)[0]
+
+
+@jax.jit
+def fit_cooke_held_out(seeds: Opinions, tau: Any, shrinkage: Any) -> tuple[LinearPool, Array]:
+    """`fit_cooke`, and each seed's distribution under the weights that the other seeds give."""
+    truth = seeds.of_truth()
+    score, held_out = _means(seeds, log_score(truth), shrinkage)
+    taus = candidates(tau, score.dtype)
+    weights = trust(seeds, held_out, taus)
+    likelihood = log_score((weights * truth[..., None]).sum(1))
+    best = jnp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
+    return LinearPool(score, taus[best]), mix(seeds, weights[..., best])
+
+
+@jax.jit
+def fit_global(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> LinearPool:
+    """`fit_cooke` with the subjects ignored."""
+    merged = replace(seeds, context=jnp.zeros_like(seeds.context), n_contexts=1)
+    score, chosen = fit_cooke(merged, tau, shrinkage)
+    return LinearPool(jnp.broadcast_to(score, (seeds.n_contexts, seeds.n_agents)), chosen)
+
+
+@jax.jit
+def fit_accuracy(seeds: Opinions, shrinkage: Any = SHRINKAGE) -> LinearPool:
+    """Weights in proportion to each agent's accuracy on a subject's seeds, shrunk as Cooke's."""
+    hits = (votes(seeds.probability) * seeds.right[:, None]).sum(-1)
+    accuracy, _ = _means(seeds, hits, shrinkage)
+    return LinearPool(jnp.log(accuracy + LOG_LOSS_FLOOR), jnp.ones((), accuracy.dtype))
+
+
+@jax.jit
+def equal_pool(opinions: Opinions) -> Array:
+    """The mean of the responses, as ``[task, option]``."""
+    return mix(opinions, shares(opinions.present.astype(opinions.probability.dtype)))
+
+
+@jax.jit
+def majority_vote(opinions: Opinions) -> Array:
+    """Each option's share of the votes, as ``[task, option]``."""
+    return equal_pool(replace(opinions, probability=votes(opinions.probability)))
+
+
+def trust(opinions: Opinions, score: Array, taus: Array) -> Array:
+    """``[task, slot, τ]`` weights from ``[task, slot]`` scores; 0 in an empty slot."""
+    present = opinions.present
+    best = jnp.where(present, score, -jnp.inf).max(1, keepdims=True)
+    gap = jnp.where(present, score - best, 0)
+    weights = jnp.exp(gap[..., None] * taus[None, None]) * present[..., None]
+    return weights / jnp.maximum(weights.sum(1, keepdims=True), 0.5)  # 0, or else at least 1
+
+
+def mix(opinions: Opinions, weights: Array) -> Array:
+    """Average with ``[task, slot]`` weights. A question that nobody answered is left uniform."""
+    pooled = (weights[..., None] * opinions.probability).sum(1)
+    return jnp.where(opinions.present.any(1, keepdims=True), pooled, opinions.uniform)
+
+
+def shrunk(total: Array, count: Array, prior: Array, shrinkage: Any) -> Array:
+    """A mean with ``shrinkage`` further observations at ``prior``; the prior, if there are none."""
+    return prior + ratio(total - count * prior, count + shrinkage, 0)
+
+
+def candidates(values: Any, dtype: Any) -> Array:
+    """A setting's one value, or its several, as a vector."""
+    return jnp.atleast_1d(jnp.asarray(values, dtype))
+
+
+def _means(seeds: Opinions, values: Array, shrinkage: Any) -> tuple[Array, Array]:
+    """Shrunk means by ``[context, agent]``, and by ``[task, slot]`` with that task left out."""
+    counted = seeds.present & seeds.known[:, None]
+    values, own = jnp.where(counted, values, 0), counted.astype(values.dtype)
+    shape, agent = (seeds.n_contexts, seeds.n_agents), jnp.maximum(seeds.agent, 0)
+    cell = (seeds.context[:, None] * seeds.n_agents + agent).ravel()
+    total, count = (
+        segment_sum(v.ravel(), cell, shape[0] * shape[1]).reshape(shape).astype(values.dtype)
+        for v in (values, counted)
+    )
+    panel = ratio(total.sum(), count.sum(), 0)
+    overall = shrunk(total.sum(0), count.sum(0), panel, shrinkage)
+    others = shrunk(total.sum(0)[agent] - values, count.sum(0)[agent] - own, panel, shrinkage)
+    at = (seeds.context[:, None], agent)
+    held_out = shrunk(total[at] - values, count[at] - own, others, shrinkage)
+    return shrunk(total, count, overall[None], shrinkage), held_out

@@ -1,0 +1,111 @@
+"""The arrays that every pool works on, and how a pooled distribution is scored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+
+from margin_jax.metrics import LOG_LOSS_FLOOR
+from margin_jax.metrics.rows import ratio, segment_sum
+from margin_jax.stream.layout import AnyArray, namespace
+
+OVERCONFIDENT = 0.9  # an error counts as overconfident from this pooled probability
+_TIE = 1e-6  # options this close to the likeliest are tied with it
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Opinions:
+    """A panel's distributions, without names: a pytree for ``jit``, ``vmap`` and ``grad``.
+
+    As in a stream, each question has one *slot* for each response, so a sparse panel stays small.
+    """
+
+    probability: AnyArray  # [task, slot, option]; 0 in an empty slot and for an absent option
+    agent: AnyArray  # [task, slot]; -1 in an empty slot
+    context: AnyArray  # [task]
+    label: AnyArray  # [task, option]: equal where options have one name; -1 for an absent option
+    right: AnyArray  # [task, option]; all False if the truth is unknown or is none of the options
+    known: AnyArray  # [task]
+    n_agents: int = field(metadata={"static": True})
+    n_contexts: int = field(metadata={"static": True})
+    n_labels: int = field(metadata={"static": True})
+
+    @property
+    def present(self) -> AnyArray:
+        """``[task, slot]``: which slots hold a response."""
+        return self.agent >= 0
+
+    @property
+    def offered(self) -> AnyArray:
+        """``[task, option]``: which options each question has."""
+        return self.label >= 0
+
+    @property
+    def uniform(self) -> AnyArray:
+        """``[task, option]``: the distribution of one who knows nothing."""
+        return shares(self.offered.astype(self.probability.dtype))
+
+    def of_truth(self) -> AnyArray:
+        """``[task, slot]``: the probability that each response gave the truth."""
+        return (self.probability * self.right[:, None]).sum(-1)
+
+    def of_agent(self, agent: Any) -> AnyArray:
+        """``[task, option]``: one agent's distributions, uniform where it did not respond."""
+        own = self.agent == agent
+        stated = (self.probability * own[..., None]).sum(1)
+        return stated + self.uniform * ~own.any(1, keepdims=True)
+
+    def by_agent(self, values: AnyArray) -> AnyArray:
+        """Sum ``[task, slot]`` values into ``[agent]``."""
+        return segment_sum(values.ravel(), self.agent.ravel() + 1, self.n_agents + 1)[1:]
+
+    def take(self, tasks: Any) -> Opinions:
+        """The questions that an index, a mask or a slice selects."""
+        return jax.tree.map(lambda array: array[tasks], self)
+
+    def revealing(self, tasks: AnyArray) -> Opinions:
+        """The same questions, with the truth unknown outside the ``[task]`` mask."""
+        return replace(self, right=self.right & tasks[:, None], known=self.known & tasks)
+
+
+class Scores(NamedTuple):
+    """Each question's scores. They mean nothing where its truth is unknown."""
+
+    accuracy: AnyArray  # tied options share the credit
+    nll: AnyArray  # -ln p(truth), with p floored at 1e-6
+    brier: AnyArray  # (1 - p(truth))² + Σ p(wrong option)², from 0 to 2
+    overconfident_errors: AnyArray  # wrong, with a probability of at least 0.9
+
+
+def score(pooled: AnyArray, right: AnyArray) -> Scores:
+    """Score ``[..., option]`` distributions against a mask of the right options.
+
+    >>> import numpy as np
+    >>> scores = score(np.array([0.5, 0.5, 0.0]), np.array([True, False, False]))
+    >>> [round(float(value), 3) for value in scores]
+    [0.5, 0.693, 0.5, 0.0]
+    """
+    accuracy, truth = (votes(pooled) * right).sum(-1), (pooled * right).sum(-1)
+    brier = (1 - truth) ** 2 + (pooled**2 * ~right).sum(-1)
+    sure = pooled.max(-1) >= OVERCONFIDENT - _TIE
+    return Scores(accuracy, -log_score(truth), brier, sure * (1 - accuracy))
+
+
+def log_score(probability: AnyArray) -> AnyArray:
+    """``ln p``, with p floored at 1e-6: real models do give the truth exactly 0."""
+    xp = namespace(probability)
+    return xp.log(xp.maximum(probability, LOG_LOSS_FLOOR))
+
+
+def votes(probability: AnyArray) -> AnyArray:
+    """One vote for the likeliest option, split among ties; none from an empty slot."""
+    top = (probability >= probability.max(-1, keepdims=True) - _TIE) & (probability > 0)
+    return shares(top.astype(probability.dtype))
+
+
+def shares(values: AnyArray) -> AnyArray:
+    """Values over their sum along the last axis; 0 where they are all 0."""
+    return ratio(values, values.sum(-1, keepdims=True), 0)

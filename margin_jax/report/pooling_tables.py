@@ -1,0 +1,108 @@
+"""The pools' tables as text, for the terminal and the HTML report alike."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from margin_jax.pooling import Evaluation, Study
+from margin_jax.pooling.opinions import OVERCONFIDENT
+from margin_jax.report.tables import Table, number, with_interval
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TITLES = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "brier": "Brier",
+    "overconfident_errors": "overconfident errors",
+}
+STUDY_TITLES = {
+    "contamination": "Hostile experts added",
+    "experts": "The panel doubled with each kind of expert",
+    "seed-size": "Fewer seeds",
+    "tau": "Fixed values of τ",
+    "other-subjects": "Seeds from other subjects",
+    "temperature": "Each agent temperature-scaled first",
+}
+
+
+def score_table(result: Evaluation, intervals: bool) -> Table:
+    """Each pool's scores, and the best agent's. Without ``intervals``, only accuracy has one."""
+    agent, best = result.best_single
+    rows = [
+        [name]
+        + [
+            with_interval(row[k]) if intervals or k == "accuracy" else number(row[k].value)
+            for k in TITLES
+        ]
+        for name, row in (result.scores | {f"best agent ({agent})": best}).items()
+    ]
+    return Table(["pool", *TITLES.values()], rows)
+
+
+def difference_table(result: Evaluation) -> Table:
+    """Paired differences from Cooke's pool, or else from the first, and from the best agent."""
+    scores, best = result.scores, result.best_single[1]
+    base = "cooke" if "cooke" in scores else next(iter(scores))
+    others = [(base, scores[base], "accuracy"), (base, scores[base], "nll")]
+    others.append(("best agent", best, "accuracy"))
+    rows = [
+        [name, *("" if o is row else with_interval(row[k] - o[k], "+.3f") for _, o, k in others)]
+        for name, row in scores.items()
+    ]
+    return Table(["pool", *(f"{TITLES[k]} − {name}" for name, _, k in others)], rows)
+
+
+def study_table(study: Study, metric: str, intervals: bool) -> Table:
+    """The baseline's scores, then each condition's: as values, or as paired changes."""
+    base, rows = study.baseline, []
+    for condition, own in study.scores.items():
+        cells = [
+            with_interval(own[name][metric] - base[name][metric], "+.3f")
+            if intervals and own is not base
+            else number(own[name][metric].value)
+            for name in base
+        ]
+        rows.append([condition if isinstance(condition, str) else f"{condition:g}", *cells])
+    return Table([study.varied, *base], rows)
+
+
+def facts(study: Study) -> str:
+    """How far Cooke's weights survive temperature scaling, in a sentence."""
+    own = study.facts
+    return (
+        f"After scaling, {own['weight_overlap']:.0%} of Cooke's weight stays where it was, the "
+        f"weights' rank correlation is {number(own['rank_correlation'], '.2f')}, and the heaviest "
+        f"agent is the same in {own['same_leader']:.0%} of the subjects."
+    )
+
+
+def featured(predictions: pd.DataFrame) -> pd.DataFrame:
+    """The predictions of the logarithmic pool, or else of the last one."""
+    names = predictions["agent"].unique()
+    own = predictions["agent"] == ("log-pool" if "log-pool" in names else names[-1])
+    return predictions[own].drop(columns="truth")
+
+
+def prediction_table(predictions: pd.DataFrame, most: int) -> Table:
+    """The first few featured answers."""
+    own = featured(predictions).head(most)
+    rows = [[str(row.task), row.answer, number(row.confidence)] for row in own.itertuples()]
+    return Table(["task", f"{own['agent'].iloc[0]}'s answer", "probability"], rows)
+
+
+def legend(result: Evaluation) -> str:
+    """What is needed to read the tables."""
+    lines = [
+        "Brackets hold 95% intervals, from a paired bootstrap over questions.",
+        f"An error is overconfident from a probability of {OVERCONFIDENT}. "
+        "The best agent is picked in hindsight.",
+    ]
+    if "online" in result.scores:
+        lines.append("The online pool also learns from each target, after predicting it.")
+    for name, setting, title in (("cooke", "tau", "τ"), ("log-pool", "ridge", "ridge")):
+        if name in result.chosen and getattr(result.settings, setting) is None:
+            values = ", ".join(f"{value:g}" for value in result.chosen[name][setting][:10])
+            lines.append(f"The {title} of {name}, chosen on each split's seeds: {values}.")
+    return "\n".join(lines)
