@@ -26,7 +26,8 @@ Contest = tuple[str, int, Callable[[], Any], Callable[[], Any], float]
 PEAK = """
 import resource, sys, margin_jax as mj
 mj.simulate(mj.Margin(), mj.simulation.PRESETS["shift"].with_agents(18), seeds=32, tasks={})
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**(20 if sys.platform == "darwin" else 10))
+unit = 2**20 if sys.platform == "darwin" else 2**10
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit)
 """
 
 

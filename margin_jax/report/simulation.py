@@ -46,7 +46,7 @@ def plot_curves(found: xr.Dataset, metric: str, x: str, ax: Axes | None = None) 
             if name + end in found
         )
         known = ~np.isnan(mean)
-        tint = colour(str(at[0]), i) if others == ["method"] else PALETTE[i % len(PALETTE)]
+        tint = colour(str(at[0]), i) if others == ["calibrator"] else PALETTE[i % len(PALETTE)]
         text = ", ".join(
             _text(v) if isinstance(v, str) else f"{k} {v:.3g}" for k, v in chosen.items()
         )
@@ -67,7 +67,7 @@ def plot_curves(found: xr.Dataset, metric: str, x: str, ax: Axes | None = None) 
 
 
 def plot_heatmap(found: xr.Dataset, metric: str, x: str, y: str, ax: Axes | None = None) -> Axes:
-    """A metric over two dimensions, such as two swept names, or ``"agent"`` and ``"method"``.
+    """A metric over two dimensions, such as two swept names, or ``"agent"`` and ``"calibrator"``.
 
     Lighter is better, and a ring marks the best cell of a grid of settings.
     """
@@ -109,11 +109,11 @@ def plot_tuning(tuning: Tuning, setting: str | None = None, ax: Axes | None = No
 
 
 def simulation_page(found: xr.Dataset, metrics: Sequence[str], summary: str) -> Page:
-    """The report of a simulation with the dimensions ``scenario`` and ``method``."""
+    """The report of a simulation with the dimensions ``scenario`` and ``calibrator``."""
     page = Page("Simulated panels", summary)
     page.text("Every figure here comes from simulation, not from real models.", highlight=True)
     page.table(*results_table(found, metrics))
-    swept = [str(dim) for dim in found[metrics[0]].dims if dim not in ("scenario", "method")]
+    swept = [str(dim) for dim in found[metrics[0]].dims if dim not in ("scenario", "calibrator")]
     for scenario in found["scenario"].values:
         page.heading(f"Scenario: {scenario}")
         part = found.sel(scenario=scenario)
@@ -123,13 +123,13 @@ def simulation_page(found: xr.Dataset, metrics: Sequence[str], summary: str) -> 
         if timed := [metric for metric in metrics if f"{metric}_by_time" in part]:
             caption = "Each point scores the tasks since the one before. Bands are 95% intervals."
             for metric, ax in zip(timed, _panels(page, caption, len(timed)), strict=True):
-                plot_curves(part.isel(method=slice(MAX_LINES)), metric, "time", ax)
+                plot_curves(part.isel(calibrator=slice(MAX_LINES)), metric, "time", ax)
         if each := [metric for metric in metrics if f"{metric}_by_agent" in part][:2]:
             part = part.dropna("agent", how="all", subset=[f"{each[0]}_by_agent"])
             height = min(1.6 + 0.22 * part.sizes["agent"], 15)
             panels = _panels(page, "By agent. Lighter is better.", len(each), height)
             for metric, ax in zip(each, panels, strict=True):
-                plot_heatmap(part, metric, "method", "agent", ax)
+                plot_heatmap(part, metric, "calibrator", "agent", ax)
     return page
 
 
@@ -137,10 +137,10 @@ def _swept_figures(page: Page, part: xr.Dataset, metrics: Sequence[str], swept: 
     if len(swept) == 1:
         caption = f"Each metric against {swept[0]}. Bands are 95% intervals."
         for metric, ax in zip(metrics, _panels(page, caption, len(metrics)), strict=True):
-            plot_curves(part.isel(method=slice(MAX_LINES)), metric, swept[0], ax)
+            plot_curves(part.isel(calibrator=slice(MAX_LINES)), metric, swept[0], ax)
         return
-    for method in part["method"].values[:MAX_PANELS]:
-        one = part.sel(method=method)
+    for method in part["calibrator"].values[:MAX_PANELS]:
+        one = part.sel(calibrator=method)
         if float(one[metrics[0]].max()) == float(one[metrics[0]].min()):
             continue  # it has none of the swept settings
         rest = {k: v for k, v in best(one, metrics[0]).items() if k not in swept[:2]}

@@ -41,7 +41,7 @@ def results_table(found: xr.Dataset, metrics: Sequence[str]) -> Table:
     """A row for each combination or, if they are many, each scenario's and method's best."""
     dims = [str(dim) for dim in found[metrics[0]].dims]
     whole = found[metrics[0]].size <= MAX_ROWS
-    listed = dims if whole else [dim for dim in dims if dim in ("scenario", "method")]
+    listed = dims if whole else [dim for dim in dims if dim in ("scenario", "calibrator")]
     rows = []
     for at in itertools.product(*(found[dim].values for dim in listed)):
         chosen = dict(zip(listed, at, strict=True))
@@ -60,8 +60,8 @@ def grid_check(tuning: Tuning, grid: xr.Dataset) -> dict[str, dict[str, float]]:
     path, later = tuning.history[tuning.loss], tuning.held_out[tuning.loss]
     initial = {name: getattr(tuning.initial, name) for name in tuning.settings}
     found = {
-        "initial": (initial, path[0], later.sel(method="initial")),
-        "gradient": (tuning.settings, path.min(), later.sel(method="tuned")),
+        "initial": (initial, path[0], later.sel(calibrator="initial")),
+        "gradient": (tuning.settings, path.min(), later.sel(calibrator="tuned")),
         "grid": (tuning.settings | at, *grid[tuning.loss].sel(at).values),
     }
     return {
@@ -83,8 +83,8 @@ def tuning_tables(tuning: Tuning, grid: xr.Dataset) -> list[Table]:
     ]
     metrics = [str(name) for name in tuning.held_out if name in NAMES]
     scores = [
-        [method, *(_figure(tuning.held_out.sel(method=method), m, 5) for m in metrics)]
-        for method in tuning.held_out["method"].values.tolist()
+        [method, *(_figure(tuning.held_out.sel(calibrator=method), m, 5) for m in metrics)]
+        for method in tuning.held_out["calibrator"].values.tolist()
     ]
     return [
         (

@@ -77,4 +77,4 @@ def combine(
             index = xr.DataArray(list(labels), dims=dim, name=dim)
             groups = (parts[i : i + len(labels)] for i in range(0, len(parts), len(labels)))
             parts = [xr.concat(group, index, data_vars="all", join="outer") for group in groups]
-    return parts[0].transpose("scenario", "method", *order, ..., missing_dims="ignore")
+    return parts[0].transpose("scenario", "calibrator", *order, ..., missing_dims="ignore")

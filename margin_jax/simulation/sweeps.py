@@ -53,7 +53,7 @@ def sweep(
     """Score every combination of the values in ``grid``, with one dimension for each name.
 
     Args:
-        calibrator: One, or a list or dict of them, which adds the dimension ``method``.
+        calibrator: One, or a list or dict of them, which adds the dimension ``calibrator``.
         source: A stream, a scenario or a preset's name; a list or dict adds ``scenario``.
         seeds: For scenarios: how many (by default 100), or which. A stream's runs are its batch.
         metrics: From ``ece``, ``pooled_ece``, ``brier``, ``log_loss``, ``truth_mse``,
@@ -94,7 +94,8 @@ def sweep(
     # Shapes and rules take a loop. Continuous settings share a compilation and a tile.
     looped = {k: v for k, v in axes.items() if not _continuous(k, list(methods.values()))}
     vector = {k: v for k, v in axes.items() if k not in looped}
-    outer = {"scenario": list(sources), "method": list(methods), **looped}
+    # Not "method": `Dataset.sel` has an option of that name.
+    outer = {"scenario": list(sources), "calibrator": list(methods), **looped}
     if math.prod(map(len, outer.values())) > MAX_COMBINATIONS:
         raise InputError(f"more than {MAX_COMBINATIONS:,} combinations of shapes and scenarios")
     members = math.prod(map(len, (outer | vector).values()))

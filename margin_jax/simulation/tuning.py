@@ -49,7 +49,7 @@ class Tuning:
         loss: The metric that was minimised.
         split: The first held-out task.
         history: The loss and the settings at each ``step``.
-        held_out: Metrics from ``split`` on, by ``method``: ``initial``, ``tuned`` and their
+        held_out: Metrics from ``split`` on, by ``calibrator``: ``initial``, ``tuned`` and their
             paired ``change``, each with ``_low`` and ``_high``, a 95% interval.
     """
 
@@ -79,7 +79,7 @@ class Tuning:
         return self.held_out.to_dataframe()
 
     def __repr__(self) -> str:
-        change = self.held_out.sel(method="change")
+        change = self.held_out.sel(calibrator="change")
         mean, low, high = (float(change[self.loss + end]) for end in ("", "_low", "_high"))
         found = ", ".join(f"{name}={value:.4g}" for name, value in self.settings.items())
         return f"Tuning({found}; held-out {self.loss} {mean:+.5f} [{low:+.5f}, {high:+.5f}])"
@@ -114,7 +114,7 @@ def tune(
 
     >>> import margin_jax as mj
     >>> found = tune(mj.Margin(alpha=0.3), "steady", "alpha", steps=30)
-    >>> found.calibrator.alpha < 0.05, float(found.held_out["brier_high"].sel(method="change")) < 0
+    >>> found.calibrator.alpha < 0.05, float(found.held_out["brier_high"].sel(calibrator="change")) < 0
     (True, True)
     """
     import xarray as xr
@@ -266,9 +266,9 @@ def _held_out(
             mean, half = over_runs(np.vstack([both, both[1] - both[0]]), axis=1)
             found[metric] = np.array([mean, mean - half, mean + half])
     variables = {
-        metric + end: ("method", values)
+        metric + end: ("calibrator", values)
         for metric, rows in found.items()
         for end, values in zip(("", "_low", "_high"), rows, strict=True)
     }
     over = "bootstrap over tasks" if isinstance(source, Stream) else "Student's t over seeds"
-    return xr.Dataset(variables, {"method": [*methods, "change"]}, {"interval": f"95%, {over}"})
+    return xr.Dataset(variables, {"calibrator": [*methods, "change"]}, {"interval": f"95%, {over}"})

@@ -1,0 +1,54 @@
+"""Several devices, and several processes on loopback, give what one device gives."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import margin_jax as mj
+
+SCRIPT = """
+import json, sys, jax
+processes, rank, address = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+if processes > 1:
+    jax.distributed.initialize(
+        address, processes, rank, coordinator_bind_address=address,
+        cluster_detection_method="deactivate", initialization_timeout=120,
+    )
+import margin_jax as mj
+found = mj.sweep(mj.Margin(), "shift", tasks=100, seeds=11, alpha=[0.02, 0.2], metrics="ece", tile=2)
+print(json.dumps([jax.device_count(), found["ece_runs"].values.tolist()]))
+"""
+
+
+@pytest.mark.parametrize(("processes", "devices"), [(1, 3), (2, 2)])
+def test_every_process_gets_the_whole_result(processes, devices):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    running = [
+        subprocess.Popen(
+            [sys.executable, "-c", SCRIPT, str(processes), str(rank), address],
+            stdout=subprocess.PIPE,
+            text=True,
+            env=env,
+        )
+        for rank in range(processes)
+    ]
+    try:
+        outputs = [process.communicate(timeout=300)[0] for process in running]
+    finally:
+        for process in running:
+            process.kill()
+    alone = mj.sweep(mj.Margin(), "shift", tasks=100, seeds=11, alpha=[0.02, 0.2], metrics="ece")
+    for output in outputs:
+        count, values = json.loads(
+            next(x for x in output.splitlines() if x.startswith("[") and x[1].isdigit())
+        )
+        assert count == processes * devices
+        np.testing.assert_array_equal(values, alone["ece_runs"])
