@@ -14,6 +14,7 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request["prompt"] = request["messages"][0]["content"]
+        request["question"] = request["prompt"].rpartition("Question: ")[2].split("\n")[0]
         with server.lock:
             server.requests.append(request | {"headers": dict(self.headers), "path": self.path})
         reply = server.script(request)

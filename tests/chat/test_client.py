@@ -122,14 +122,16 @@ def test_a_key_given_in_place_of_its_variable_is_not_repeated(serve):
     assert KEY not in str(error.value)
 
 
-def test_params_override_and_each_draw_has_its_own_seed(serve):
+def test_params_override_and_each_request_has_its_own_seed(serve):
     server = serve()
     model = Model("m", server.url, params={"top_p": 0.5, "temperature": 2}, omit=("max_tokens",))
-    Client(model, seed=7).ask("hi", draw=2)
+    for prompt, draw in [("hi", 0), ("hi", 0), ("hi", 1), ("ho", 0)]:
+        Client(model, seed=7).ask(prompt, draw=draw)
     Client(Model("m", server.url)).ask("hi")
-    first, second = server.requests
-    assert (first["top_p"], first["temperature"], first["seed"]) == (0.5, 2, 9)
-    assert "max_tokens" not in first and "seed" not in second
+    first, *others, unseeded = server.requests
+    assert (first["top_p"], first["temperature"]) == (0.5, 2)
+    assert [other["seed"] == first["seed"] for other in others] == [True, False, False]
+    assert "max_tokens" not in first and "seed" not in unseeded
 
 
 def test_concurrency_is_reached_and_not_exceeded():

@@ -15,10 +15,6 @@ def questions(*texts):
     return [Question(text, text, OPTIONS, "yes") for text in map(str, texts)]
 
 
-def topic(request):
-    return request["prompt"].split("\n")[0]
-
-
 def test_every_pair_is_a_row_or_a_gap_and_only_failures_are_asked_again(serve, tmp_path):
     seen = Counter()
     faults = {
@@ -34,8 +30,8 @@ def test_every_pair_is_a_row_or_a_gap_and_only_failures_are_asked_again(serve, t
     }
 
     def script(request):
-        seen[topic(request)] += 1
-        return faults[topic(request)]()
+        seen[request["question"]] += 1
+        return faults[request["question"]]()
 
     server = serve(script)
     arguments = questions(*faults), [Model("m", server.url)], tmp_path / "j"
@@ -103,7 +99,7 @@ def test_servers_take_turns_and_each_gets_one_model_at_a_time(serve, tmp_path):
 
 
 def test_refused_questions_do_not_block_the_rest(serve, tmp_path):
-    server = serve(lambda request: GOOD if topic(request) == "19" else {"status": 400})
+    server = serve(lambda request: GOOD if request["question"] == "19" else {"status": 400})
     result = collect(questions(*range(20)), [Model("m", server.url)], tmp_path / "j")
     assert result.log.task.tolist() == ["19"]
 

@@ -52,7 +52,7 @@ def test_a_stopped_run_resumes_and_its_log_replays(serve, margin, quiz, tmp_path
             process.kill()
     summary = json.loads(margin(*command).stdout)
     assert (summary["rows"], summary["agents"]["m"]["reused"]) == (12, 5)
-    asked = [request["prompt"].split()[0] for request in server.requests]
+    asked = [request["question"] for request in server.requests]
     assert asked == [f"q{i}" for i in (*range(6), *range(5, 12))]
     stream = mj.read(tmp_path / "log.csv")
     np.testing.assert_allclose(stream.confidence, np.full((12, 1), 0.8), rtol=1e-6)
@@ -61,7 +61,7 @@ def test_a_stopped_run_resumes_and_its_log_replays(serve, margin, quiz, tmp_path
 
 def test_failures_exit_with_1_and_no_key_is_written(serve, margin, quiz, tmp_path, monkeypatch):
     replies = {"q0": {"status": 400, "body": f"bad {KEY}"}, "q1": f"=echo({KEY})"}
-    server = serve(lambda request: replies.get(request["prompt"].split()[0], "A: 70%\nB: 30%"))
+    server = serve(lambda request: replies.get(request["question"], "A: 70%\nB: 30%"))
     monkeypatch.setenv("MY_KEY", KEY)
     monkeypatch.setenv("OPENAI_LOG", "debug")
     out = tmp_path / "out"
@@ -108,7 +108,7 @@ def ferry(request):
         "Did it give": f"**Evidence:** Yes\nEnough: {'yes' if found else 'no'}",
         "What did the Planner": "Do not assume that the calculator knows facts.",
         "Revise the outline": "1. Multiply",
-        "List the steps": "1. Find the ferry\n2. Multiply",
+        "List the steps": "Steps:\n- Find the ferry\n- Multiply",
         "Answer the question from": "Answer: 720",
     }
     return next(reply for cue, reply in replies.items() if cue in prompt)

@@ -34,7 +34,7 @@ class Client:
         retries: further attempts after a time-out, a lost connection or status 408, 409, 429 or
             5xx. The ``openai`` library backs off between them and heeds ``Retry-After``.
         max_tokens: the longest reply.
-        seed: if given, sent with each request, plus the request's ``draw``.
+        seed: if given, each request is sent with a seed of its own that follows from it.
         journal: keeps each reply, and answers a request that it has seen.
     """
 
@@ -75,7 +75,7 @@ class Client:
         """The reply to one message. ``draw`` tells repeated samples of one prompt apart."""
         if (kept := self.recall(prompt, temperature, draw)) is not None:
             return kept
-        reply = self._send(prompt, self._settings(temperature, draw))
+        reply = self._send(prompt, self._settings(prompt, temperature, draw))
         if self._journal:
             self._journal.add(self._request(prompt, temperature, draw), self.model.agent, reply)
         return reply
@@ -86,16 +86,16 @@ class Client:
             return None
         return self._journal.get(self._request(prompt, temperature, draw))
 
-    def _settings(self, temperature: float, draw: int) -> dict[str, Any]:
+    def _settings(self, prompt: str, temperature: float, draw: int) -> dict[str, Any]:
         settings = {"temperature": float(temperature), "max_tokens": self._max_tokens}
         settings |= self.model.params
         seed = settings.get("seed", self._seed)
-        if isinstance(seed, int):  # one seed for all draws would make them agree
-            settings["seed"] = seed + draw
+        if isinstance(seed, int):  # requests that shared a seed would share their luck
+            settings["seed"] = (seed + draw + int(fingerprint(prompt), 16)) % 2**31
         return {name: value for name, value in settings.items() if name not in self.model.omit}
 
     def _request(self, prompt: str, temperature: float, draw: int) -> str:
-        model, settings = self.model, self._settings(temperature, draw)
+        model, settings = self.model, self._settings(prompt, temperature, draw)
         return fingerprint(model.endpoint, model.name, model.agent, prompt, settings, draw)
 
     def _sign(self, request: Any) -> None:

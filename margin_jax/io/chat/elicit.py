@@ -32,26 +32,26 @@ class Response(NamedTuple):
 def prompt(question: Question, mode: str) -> str:
     """The one message that is sent.
 
-    >>> print(prompt(Question("1", "Where is Oslo?", {"A": "Norway", "B": "Peru"}), "stated"))
-    Where is Oslo?
+    >>> print(prompt(Question("1", "Where is Oslo?", {"A": "Norway", "B": "Peru"}), "agreement"))
+    Answer this question. End your reply with "Answer:" and the letter of your choice.
+    <BLANKLINE>
+    Question: Where is Oslo?
     A. Norway
     B. Peru
-    <BLANKLINE>
-    End your reply with these two lines:
-    Answer: <the letter of your choice>
-    Confidence: <the chance that it is right, from 0 to 100>%
     """
-    answer = f"Answer: <{'the letter of your choice' if question.options else 'a short answer'}>"
+    # The form is described, not shown: small models copy a template's blanks.
+    answer = (
+        f'"Answer:" and {"the letter of your choice" if question.options else "a short answer"}'
+    )
     request = {
-        "stated": f"End your reply with these two lines:\n{answer}\n"
-        "Confidence: <the chance that it is right, from 0 to 100>%",
-        "agreement": f"End your reply with this line:\n{answer}",
-        "distribution": "Give the chance that each option is the right one. The chances must add "
-        "up to 100%. End your reply with these lines:\n"
-        + "\n".join(f"{letter}: <chance>%" for letter in question.options),
+        "stated": f"Answer this question. End your reply with two lines: first {answer}, then "
+        '"Confidence:" and the chance that you are right, from 0% to 100%.',
+        "agreement": f"Answer this question. End your reply with {answer}.",
+        "distribution": "Give the chance that each option is the right one. End your reply with "
+        "one line per option: its letter, a colon and a percentage. They must add up to 100%.",
     }[mode]
     options = "".join(f"\n{letter}. {wording}" for letter, wording in question.options.items())
-    return f"{question.text}{options}\n\n{request}"
+    return f"{request}\n\nQuestion: {question.text}{options}"
 
 
 def response(question: Question, mode: str, replies: Sequence[Reply]) -> Response:

@@ -102,10 +102,13 @@ def answer(reply: Reply, options: Mapping[str, str]) -> str:
         if (kept := re.split(r"(?i)\bconfidence(?: \w+)? ?[:=]", line)[0].rstrip(" ,;(|"))
     ]
     given = labelled(text, r"(?:final |my |correct )?answer")
-    given = given or [m[1] for line in text if (m := re.search(r"(?i)\banswer is:? (.+)", line))]
+    given = given or [
+        m[1]
+        for line in text
+        if (m := re.search(r"(?i)\b(?:answer|correct option) is:? (.+)", line))
+    ]
     if not given and len(text) == 1 and (options or " " not in text[0]):
         given = text
-    given = [words for words in given if not re.fullmatch(r"<[a-z ]+>", words)]  # our template
     read = [option(words, options) if options else normalise(words) for words in given]
     return _single((words or None for words in read), "answer")
 

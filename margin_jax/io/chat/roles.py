@@ -19,6 +19,7 @@ _DUTIES = {
 }
 _SCALE = "from 1 (cannot give what the goal needs) to 5 (will give it)"
 _LIST = "Reply with a short numbered list, one tool call an item, and nothing else."
+_BLANK = "<the text to give the tool>"
 _SCORE = r"([1-5](?:\.\d+)?)(?: ?/ ?5)?(?![\d/%]|[.,]\d| ?[-–] ?\d)"
 _Value = TypeVar("_Value")
 
@@ -53,7 +54,7 @@ class _Role:
         prompt = self._prompt(
             view,
             f"Choose one tool call for this goal: {view.goal}\nReply with exactly two lines:\n"
-            f"Tool: <{' or '.join(view.tools)}>\nInput: <the text to give the tool>",
+            f"Tool: <{' or '.join(view.tools)}>\nInput: {_BLANK}",
         )
         temperature = PLAN_TEMPERATURE if count > 1 else 0
         draws = range(self.usage.calls, self.usage.calls + count)
@@ -187,8 +188,10 @@ def _steps(steps: Sequence[Step], limit: int | None = None) -> str:
 
 def _items(text: list[str]) -> list[str]:
     items = [m[1] for line in text if (m := re.match(r"(?i)(?:step )?\d+[.):] (.+)", line))]
+    if not items and len(text) > 1:  # a list with bullets, which are gone by now
+        items = [line for line in text if not line.endswith(":")]
     if not items and text[0].lower().rstrip(".") != "done":
-        raise Unreadable("no numbered list")
+        raise Unreadable("no list")
     return items[:MAX_ITEMS]
 
 
@@ -198,7 +201,7 @@ def _plan(text: list[str], view: View) -> Plan:
     if not (tools and inputs):  # a model may also write a plan as the prompts show plans
         tools = [name for name in names if labelled(text, re.escape(name))]
         inputs = labelled(text, re.escape(tools[0])) if len(tools) == 1 else []
-    if not inputs or not inputs[0] or re.fullmatch(r"<[a-z ]+>", inputs[0]):
+    if not inputs or not inputs[0] or inputs[0] == _BLANK:
         raise Unreadable("no plan")
     tool = tools[0].strip("<>\"'. ")
     return Plan(names.get(tool.casefold(), tool), re.sub(r'^"([^"]*)"$', r"\1", inputs[0]))
