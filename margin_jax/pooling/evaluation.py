@@ -16,7 +16,7 @@ from margin_jax.metrics.bootstrap import estimate
 from margin_jax.metrics.rows import ratio, whole
 from margin_jax.pooling.forecasts import Forecasts
 from margin_jax.pooling.methods import Fit, Settings, checked_methods, run
-from margin_jax.pooling.opinions import OVERCONFIDENT, Opinions, Scores, score, votes
+from margin_jax.pooling.opinions import OVERCONFIDENT, Opinions, Scores, score
 from margin_jax.pooling.splits import Split, draw_splits, padded
 from margin_jax.replay.backend import cores, in_threads
 from margin_jax.stream import Stream
@@ -55,9 +55,8 @@ class Evaluation:
     def best_single(self) -> tuple[str, dict[str, Estimate]]:
         """The most accurate agent in hindsight, and its scores. Where it skips, it guesses."""
         own, times = self.forecasts.opinions, sum(split.targets for split in self.splits)
-        hits = (votes(own.probability) * own.right[:, None]).sum(-1)
         guess = (own.uniform * own.right).sum(1, keepdims=True)
-        best = int(own.by_agent((hits - guess) * np.reshape(times, (-1, 1))).argmax())
+        best = int(own.by_agent((own.hits() - guess) * np.reshape(times, (-1, 1))).argmax())
         tally = Tally(self.bootstrap)
         tally.add("best", own.of_agent(best), own.right, np.asarray(times))
         return self.forecasts.agents[best], tally.estimates()["best"]
@@ -228,7 +227,8 @@ class Tally:
 
     def add(self, key: Any, pooled: np.ndarray, right: np.ndarray, times: np.ndarray) -> None:
         """Count each question's scores as many ``times`` as it is a target."""
-        columns = [*(values * times for values in score(pooled, right)), times]
+        scores = score(np.asfortranarray(pooled), np.asfortranarray(right))
+        columns = [*(values * times for values in scores), times]
         sums = np.array([self._bootstrap.by_unit(column) for column in columns])
         self._sums[key] = self._sums.get(key, 0) + sums
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
 from margin_jax.metrics import LOG_LOSS_FLOOR
 from margin_jax.metrics.rows import ratio, segment_sum
-from margin_jax.pooling.opinions import Opinions, log_score, shares, votes
-from margin_jax.stream.layout import namespace
+from margin_jax.pooling.opinions import (
+    Opinions,
+    compiled_if_large,
+    contract,
+    log_score,
+    shares,
+    votes,
+)
+from margin_jax.stream.layout import AnyArray, namespace
 
 TAUS = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200)
 SHRINKAGE = 10.0
@@ -21,16 +24,17 @@ SHRINKAGE = 10.0
 class LinearPool(NamedTuple):
     """``p = Σ_i w_i p_i``, with ``w = softmax(τ · score)`` over the agents who responded."""
 
-    score: Array  # [context, agent]
-    tau: Array
+    score: AnyArray  # [context, agent]
+    tau: AnyArray
 
     @property
-    def weights(self) -> Array:
+    def weights(self) -> AnyArray:
         """``[..., context, agent]``: the weights when every agent responds."""
         logits = self.tau[..., None, None] * (self.score - self.score.max(-1, keepdims=True))
         return shares(namespace(logits).exp(logits))
 
-    def predict(self, opinions: Opinions) -> Array:
+    @compiled_if_large
+    def predict(self, opinions: Opinions) -> AnyArray:
         """The pooled ``[task, option]`` distributions. No truth is read."""
         score = self.score[opinions.context[:, None], opinions.agent]
         return mix(opinions, trust(opinions, score, self.tau[None])[..., 0])
@@ -55,76 +59,77 @@ def fit_cooke(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> L
     return fit_cooke_held_out(seeds, tau, shrinkage)[0]
 
 
-@jax.jit
-def fit_cooke_held_out(seeds: Opinions, tau: Any, shrinkage: Any) -> tuple[LinearPool, Array]:
+@compiled_if_large
+def fit_cooke_held_out(seeds: Opinions, tau: Any, shrinkage: Any) -> tuple[LinearPool, AnyArray]:
     """`fit_cooke`, and each seed's distribution under the weights that the other seeds give."""
-    truth = seeds.of_truth()
+    xp, truth = namespace(seeds.probability), seeds.of_truth()
     score, held_out = _means(seeds, log_score(truth), shrinkage)
-    taus = candidates(tau, score.dtype)
+    taus = candidates(tau, score)
     weights = trust(seeds, held_out, taus)
-    likelihood = log_score((weights * truth[..., None]).sum(1))
-    best = jnp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
-    return LinearPool(score, taus[best]), mix(seeds, weights[..., best])
+    likelihood = log_score(contract("tsk,ts->tk", weights, truth))
+    best = xp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
+    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, weights[..., best])
 
 
-@jax.jit
+@compiled_if_large
 def fit_global(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> LinearPool:
     """`fit_cooke` with the subjects ignored."""
-    merged = replace(seeds, context=jnp.zeros_like(seeds.context), n_contexts=1)
+    xp = namespace(seeds.probability)
+    merged = replace(seeds, context=xp.zeros_like(seeds.context), n_contexts=1)
     score, chosen = fit_cooke(merged, tau, shrinkage)
-    return LinearPool(jnp.broadcast_to(score, (seeds.n_contexts, seeds.n_agents)), chosen)
+    return LinearPool(xp.broadcast_to(score, (seeds.n_contexts, seeds.n_agents)), chosen)
 
 
-@jax.jit
+@compiled_if_large
 def fit_accuracy(seeds: Opinions, shrinkage: Any = SHRINKAGE) -> LinearPool:
     """Weights in proportion to each agent's accuracy on a subject's seeds, shrunk as Cooke's."""
-    hits = (votes(seeds.probability) * seeds.right[:, None]).sum(-1)
+    xp, hits = namespace(seeds.probability), seeds.hits()
     accuracy, _ = _means(seeds, hits, shrinkage)
-    return LinearPool(jnp.log(accuracy + LOG_LOSS_FLOOR), jnp.ones((), accuracy.dtype))
+    return LinearPool(xp.log(accuracy + LOG_LOSS_FLOOR), xp.ones((), accuracy.dtype))
 
 
-@jax.jit
-def equal_pool(opinions: Opinions) -> Array:
+@compiled_if_large
+def equal_pool(opinions: Opinions) -> AnyArray:
     """The mean of the responses, as ``[task, option]``."""
     return mix(opinions, shares(opinions.present.astype(opinions.probability.dtype)))
 
 
-@jax.jit
-def majority_vote(opinions: Opinions) -> Array:
+@compiled_if_large
+def majority_vote(opinions: Opinions) -> AnyArray:
     """Each option's share of the votes, as ``[task, option]``."""
     return equal_pool(replace(opinions, probability=votes(opinions.probability)))
 
 
-def trust(opinions: Opinions, score: Array, taus: Array) -> Array:
+def trust(opinions: Opinions, score: AnyArray, taus: AnyArray) -> AnyArray:
     """``[task, slot, τ]`` weights from ``[task, slot]`` scores; 0 in an empty slot."""
-    present = opinions.present
-    best = jnp.where(present, score, -jnp.inf).max(1, keepdims=True)
-    gap = jnp.where(present, score - best, 0)
-    weights = jnp.exp(gap[..., None] * taus[None, None]) * present[..., None]
-    return weights / jnp.maximum(weights.sum(1, keepdims=True), 0.5)  # 0, or else at least 1
+    xp, present = namespace(score, taus), opinions.present
+    best = xp.where(present, score, -xp.inf).max(1, keepdims=True)
+    gap = xp.where(present, score - best, 0)
+    weights = xp.exp(gap[..., None] * taus[None, None]) * present[..., None]
+    return weights / xp.maximum(weights.sum(1, keepdims=True), 0.5)  # 0, or else at least 1
 
 
-def mix(opinions: Opinions, weights: Array) -> Array:
+def mix(opinions: Opinions, weights: AnyArray) -> AnyArray:
     """Average with ``[task, slot]`` weights. A question that nobody answered is left uniform."""
-    pooled = (weights[..., None] * opinions.probability).sum(1)
-    return jnp.where(opinions.present.any(1, keepdims=True), pooled, opinions.uniform)
+    pooled = contract("tso,ts->to", opinions.probability, weights)
+    return pooled + opinions.uniform * ~opinions.present.any(1, keepdims=True)
 
 
-def shrunk(total: Array, count: Array, prior: Array, shrinkage: Any) -> Array:
+def shrunk(total: AnyArray, count: AnyArray, prior: AnyArray, shrinkage: Any) -> AnyArray:
     """A mean with ``shrinkage`` further observations at ``prior``; the prior, if there are none."""
     return prior + ratio(total - count * prior, count + shrinkage, 0)
 
 
-def candidates(values: Any, dtype: Any) -> Array:
+def candidates(values: Any, like: AnyArray) -> AnyArray:
     """A setting's one value, or its several, as a vector."""
-    return jnp.atleast_1d(jnp.asarray(values, dtype))
+    return namespace(like).asarray(values, like.dtype).reshape(-1)
 
 
-def _means(seeds: Opinions, values: Array, shrinkage: Any) -> tuple[Array, Array]:
+def _means(seeds: Opinions, values: AnyArray, shrinkage: Any) -> tuple[AnyArray, AnyArray]:
     """Shrunk means by ``[context, agent]``, and by ``[task, slot]`` with that task left out."""
-    counted = seeds.present & seeds.known[:, None]
-    values, own = jnp.where(counted, values, 0), counted.astype(values.dtype)
-    shape, agent = (seeds.n_contexts, seeds.n_agents), jnp.maximum(seeds.agent, 0)
+    xp, counted = namespace(values), seeds.present & seeds.known[:, None]
+    values, own = xp.where(counted, values, 0), counted.astype(values.dtype)
+    shape, agent = (seeds.n_contexts, seeds.n_agents), xp.maximum(seeds.agent, 0)
     cell = (seeds.context[:, None] * seeds.n_agents + agent).ravel()
     total, count = (
         segment_sum(v.ravel(), cell, shape[0] * shape[1]).reshape(shape).astype(values.dtype)

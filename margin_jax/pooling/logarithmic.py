@@ -11,7 +11,8 @@ import optax
 from jax import Array
 
 from margin_jax.pooling.linear import SHRINKAGE, TAUS, LinearPool, candidates, fit_cooke_held_out
-from margin_jax.pooling.opinions import Opinions, log_score
+from margin_jax.pooling.opinions import Opinions, compiled_if_large, contract, log_score, shares
+from margin_jax.stream.layout import namespace
 
 RIDGES = (3, 20, 150, 1000)
 SMOOTHING = 0.03  # added to each agent's probabilities, so that a stated 0 is no veto
@@ -20,7 +21,7 @@ COOKE_RIDGE = 0.1  # the ridge on Cooke's exponent, as a share of that on the ag
 SUBJECT_RIDGE = 16.0  # a prior standard deviation of 1/4 on ln(subject's exponent / shared one)
 FOLDS = 3
 STEPS = 50
-BATCH = 4096  # with more seeds than this, each step sees the next run of them
+BATCH, MOST_BATCH = 1300, 16_384  # seeds for a step: a quarter of them, within these bounds
 _NEVER = -1e4  # the logit of an absent option
 
 
@@ -32,11 +33,12 @@ class LogPool(NamedTuple):
     bias: Array  # [label]: b
     ridge: Array
 
+    @compiled_if_large
     def predict(self, opinions: Opinions) -> Array:
         """The pooled ``[task, option]`` distributions. No truth is read."""
         design = _design(opinions, self.cooke.predict(opinions))
-        logits = _logits(design, self.exponents[..., None], self.bias[:, None])
-        return jax.nn.softmax(logits[..., 0])
+        logits = _logits(design, self.exponents[..., None], self.bias[:, None])[..., 0]
+        return shares(namespace(logits).exp(logits - logits.max(1, keepdims=True)))
 
 
 class _Design(NamedTuple):
@@ -59,7 +61,6 @@ class _Parameters(NamedTuple):
         return self.shared[None] * jnp.exp(self.subject)
 
 
-@jax.jit
 def fit_log_pool(
     seeds: Opinions, ridge: Any = RIDGES, tau: Any = TAUS, shrinkage: Any = SHRINKAGE
 ) -> LogPool:
@@ -86,12 +87,17 @@ def fit_log_pool(
     0.9
     """
     cooke, held_out = fit_cooke_held_out(seeds, tau, shrinkage)
-    design, dtype = _design(seeds, held_out), held_out.dtype
-    ridges = candidates(ridge, dtype)
+    return LogPool(cooke, *_fit(seeds, _design(seeds, held_out), ridge))
+
+
+@jax.jit
+def _fit(seeds: Opinions, design: _Design, ridge: Any) -> tuple[Array, Array, Array]:
+    """The exponents and biases at the best ridge, and that ridge."""
+    ridges = candidates(ridge, design.evidence)
     folds = FOLDS if len(ridges) > 1 else 0
     # The last fold leaves nothing out.
     left_out = np.repeat(np.arange(folds + 1), len(ridges))
-    fold = jnp.arange(len(held_out))[:, None] % FOLDS
+    fold = jnp.arange(len(seeds.known))[:, None] % FOLDS
     tested = fold == np.where(left_out < folds, left_out, -1)[None]
     scored = seeds.right.any(1, keepdims=True)
     fitted = _minimise(seeds, design, scored & ~tested, jnp.tile(ridges, folds + 1))
@@ -100,24 +106,26 @@ def fit_log_pool(
     likelihood = log_score((pooled * seeds.right[..., None]).sum(1))
     best = (likelihood * (scored & tested)).sum(0).reshape(-1, len(ridges)).sum(0).argmax()
     fit = folds * len(ridges) + best
-    return LogPool(cooke, fitted.exponents[..., fit], fitted.bias[:, fit], ridges[best])
+    return fitted.exponents[..., fit], fitted.bias[:, fit], ridges[best]
 
 
+@compiled_if_large
 def _design(opinions: Opinions, cooke: Array) -> _Design:
-    own = jnp.log(opinions.probability + SMOOTHING)
-    evidence = jnp.concatenate([own, jnp.log(cooke + COOKE_SMOOTHING)[:, None]], 1)
-    # Centring changes no probability, and leaves an empty slot with no evidence.
-    evidence -= evidence.max(-1, keepdims=True)
+    xp = namespace(opinions.probability)
+    own = xp.log1p(opinions.probability / SMOOTHING)  # 0 in an empty slot
+    evidence = xp.concatenate([own, xp.log(cooke + COOKE_SMOOTHING)[:, None]], 1)
     members = opinions.n_agents + 1
-    member = jnp.pad(jnp.maximum(opinions.agent, 0), ((0, 0), (0, 1)), constant_values=members - 1)
+    member = xp.pad(xp.maximum(opinions.agent, 0), ((0, 0), (0, 1)), constant_values=members - 1)
     return _Design(evidence, opinions.context[:, None] * members + member, opinions.label)
 
 
 def _logits(design: _Design, exponents: Array, bias: Array) -> Array:
     """``[task, option, fit]``."""
     each = exponents.reshape(-1, exponents.shape[-1])[design.cell]
-    logits = jnp.einsum("tso,tsf->tof", design.evidence, each, precision="highest")
-    return jnp.where(design.label[..., None] >= 0, logits + bias[design.label], _NEVER)
+    logits = contract("tso,tsf->tof", design.evidence, each)
+    return namespace(logits).where(
+        design.label[..., None] >= 0, logits + bias[design.label], _NEVER
+    )
 
 
 def _minimise(seeds: Opinions, design: _Design, used: Array, ridge: Array) -> _Parameters:
@@ -129,7 +137,7 @@ def _minimise(seeds: Opinions, design: _Design, used: Array, ridge: Array) -> _P
         jnp.zeros((seeds.n_contexts, len(is_cooke), fits), dtype),
         jnp.zeros((seeds.n_labels, fits), dtype),
     )
-    batches = -(-tasks // BATCH)
+    batches = -(-tasks // min(max(BATCH, -(-tasks // 4)), MOST_BATCH))
     size = -(-tasks // batches)
 
     def dealt(array: Array) -> Array:

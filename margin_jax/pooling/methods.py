@@ -11,15 +11,13 @@ import numpy as np
 
 from margin_jax.errors import InputError
 from margin_jax.pooling import linear
-from margin_jax.pooling.linear import SHRINKAGE, TAUS, LinearPool
-from margin_jax.pooling.logarithmic import RIDGES, LogPool, fit_log_pool
+from margin_jax.pooling.linear import SHRINKAGE, TAUS
+from margin_jax.pooling.logarithmic import RIDGES, fit_log_pool
 from margin_jax.pooling.online import DISCOUNT, online_pool
 from margin_jax.pooling.opinions import Opinions
 from margin_jax.pooling.splits import Split
 
 METHODS = ("majority", "equal", "accuracy", "global", "cooke", "log-pool", "online")
-
-_predict_linear, _predict_log = jax.jit(LinearPool.predict), jax.jit(LogPool.predict)
 
 
 @dataclass(frozen=True)
@@ -77,10 +75,10 @@ def run(method: str, opinions: Opinions, split: Split, settings: Settings) -> Fi
     seeds = split.seeds_of(opinions)
     if method == "log-pool":
         ridge = np.array(RIDGES if settings.ridge is None else [settings.ridge], np.float32)
-        model: Any = fit_log_pool(seeds, ridge, tau, shrinkage)
+        model: Any = jax.device_get(fit_log_pool(seeds, ridge, tau, shrinkage))
         chosen = {"tau": float(model.cooke.tau), "ridge": float(model.ridge)}
         exponents = np.asarray(model.exponents)[:, :-1]
-        return Fit(np.asarray(_predict_log(model, opinions)), exponents, chosen)
+        return Fit(np.asarray(model.predict(opinions)), exponents, chosen)
     if method == "accuracy":
         model, chosen = linear.fit_accuracy(seeds, shrinkage), {}
     else:
@@ -89,4 +87,4 @@ def run(method: str, opinions: Opinions, split: Split, settings: Settings) -> Fi
         )
         chosen = {"tau": float(model.tau)}
     weights = jax.device_get(model).weights
-    return Fit(np.asarray(_predict_linear(model, opinions)), weights, chosen)
+    return Fit(np.asarray(model.predict(opinions)), weights, chosen)

@@ -40,7 +40,7 @@ def online_pool(
     """
     truth = opinions.of_truth()
     score = _running_scores(opinions, log_score(truth), discount, shrinkage)
-    weights = trust(opinions, score, candidates(tau, score.dtype))
+    weights = trust(opinions, score, candidates(tau, score))
     likelihood = log_score((weights * truth[..., None]).sum(1))
     likelihood -= likelihood.max(1, keepdims=True)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
+import numpy as np
 
 from margin_jax.metrics import LOG_LOSS_FLOOR
 from margin_jax.metrics.rows import ratio, segment_sum
@@ -13,6 +16,22 @@ from margin_jax.stream.layout import AnyArray, namespace
 
 OVERCONFIDENT = 0.9  # an error counts as overconfident from this pooled probability
 _TIE = 1e-6  # options this close to the likeliest are tied with it
+_SMALL = 1_000_000  # entries that NumPy gets through before XLA would have compiled
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled_if_large(function: Function) -> Function:
+    """``jax.jit``, except that small NumPy input stays in NumPy and compiles nothing."""
+    compiled = jax.jit(function)
+
+    @wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        leaves = jax.tree.leaves((args, kwargs))
+        small = not any(isinstance(leaf, jax.Array) or np.size(leaf) > _SMALL for leaf in leaves)
+        return (function if small else compiled)(*args, **kwargs)
+
+    return cast(Function, run)
 
 
 @jax.tree_util.register_dataclass
@@ -50,12 +69,16 @@ class Opinions:
 
     def of_truth(self) -> AnyArray:
         """``[task, slot]``: the probability that each response gave the truth."""
-        return (self.probability * self.right[:, None]).sum(-1)
+        return contract("tso,to->ts", self.probability, self.right)
+
+    def hits(self) -> AnyArray:
+        """``[task, slot]``: whether each response's likeliest option is right, ties shared."""
+        return (votes(self.probability) * self.right[:, None]).sum(-1)
 
     def of_agent(self, agent: Any) -> AnyArray:
         """``[task, option]``: one agent's distributions, uniform where it did not respond."""
         own = self.agent == agent
-        stated = (self.probability * own[..., None]).sum(1)
+        stated = contract("tso,ts->to", self.probability, own)
         return stated + self.uniform * ~own.any(1, keepdims=True)
 
     def by_agent(self, values: AnyArray) -> AnyArray:
@@ -83,7 +106,6 @@ class Scores(NamedTuple):
 def score(pooled: AnyArray, right: AnyArray) -> Scores:
     """Score ``[..., option]`` distributions against a mask of the right options.
 
-    >>> import numpy as np
     >>> scores = score(np.array([0.5, 0.5, 0.0]), np.array([True, False, False]))
     >>> [round(float(value), 3) for value in scores]
     [0.5, 0.693, 0.5, 0.0]
@@ -94,6 +116,13 @@ def score(pooled: AnyArray, right: AnyArray) -> Scores:
     return Scores(accuracy, -log_score(truth), brier, sure * (1 - accuracy))
 
 
+def contract(subscripts: str, values: AnyArray, weights: AnyArray) -> AnyArray:
+    """``einsum`` in the values' dtype, and at full precision on any device."""
+    xp = namespace(values, weights)
+    precise = {} if xp is np else {"precision": "highest"}
+    return xp.einsum(subscripts, values, weights.astype(values.dtype), **precise)
+
+
 def log_score(probability: AnyArray) -> AnyArray:
     """``ln p``, with p floored at 1e-6: real models do give the truth exactly 0."""
     xp = namespace(probability)
@@ -102,6 +131,8 @@ def log_score(probability: AnyArray) -> AnyArray:
 
 def votes(probability: AnyArray) -> AnyArray:
     """One vote for the likeliest option, split among ties; none from an empty slot."""
+    if isinstance(probability, np.ndarray):
+        probability = np.asfortranarray(probability)  # NumPy is slow along a short inner axis
     top = (probability >= probability.max(-1, keepdims=True) - _TIE) & (probability > 0)
     return shares(top.astype(probability.dtype))
 
