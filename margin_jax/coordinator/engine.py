@@ -5,32 +5,27 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
-import jax
 import numpy as np
 
 from margin_jax.calibrators.base import Calibrator
 from margin_jax.coordinator.ledger import Record
-from margin_jax.coordinator.messages import Decision
+from margin_jax.coordinator.messages import Scores
 from margin_jax.coordinator.packing import Packing, pack
-from margin_jax.coordinator.program import arranged_memo, arranged_state, compiled_step, layout_of
+from margin_jax.coordinator.program import Step, arranged_memo, arranged_state, layout_of
 from margin_jax.errors import InputError
 from margin_jax.replay import ReplayState
-from margin_jax.stream.layout import MAX_AGENTS, check_size, name_rank
+from margin_jax.stream.layout import MAX_AGENTS, check_size
 
-FIRST_COLUMNS = 32
-
-
-class Lesson(NamedTuple):
-    """Outcomes with their memo, packed for the compiled step."""
-
-    packed: bytes
-    in_parts: bool
+# Outcomes with their memo, packed for the compiled step, and whether earlier ones came before.
+Lesson = tuple[bytes, bool]
+_DUE = bytes(array("d", [1]))
 
 
 class Engine:
-    """Immutable: states go in and come out as packed vectors.
+    """States go in and come out as packed vectors; an engine holds none.
 
     Args:
         names: The agent in each column, or None where the column is spare. Spare columns hold
@@ -46,17 +41,16 @@ class Engine:
         filled = [f"\0spare {i}" if name is None else name for i, name in enumerate(names)]
         self._bound = calibrator.bind(filled)
         self.layout = layout_of(Packing.of(self._bound), len(names), bool(answers))
-        rank = name_rank(filled)
-        self._settings = pack((self._bound, np.arange(len(names)) if rank is None else rank))
+        self._settings = pack(self._bound).tobytes()
         self._unknown = array("d", [math.nan] * len(names))
         self._no_labels = array("d", [-1] * (len(names) + 1))  # and then the context
-        self._no_lesson = Lesson(bytes(8 * self.layout.memo.size) + bytes(self._unknown), False)
+        self._no_lesson = (bytes(8 + 8 * self.layout.memo.size) + bytes(self._unknown), False)
         self._memo_start = self.layout.state.size
         self._memo_end = self._memo_start + self.layout.memo.size
-        self._steps: dict[bool, Any] = {}
+        self._steps: dict[bool, Step] = {}
 
     def joined(self, agents: Iterable[Any], answers: bool | None) -> Engine:
-        """With columns for these agents too. Their number doubles when they run out."""
+        """With columns for these agents too. Their number at least doubles when they run out."""
         new = [name for name in agents if name not in self.column]
         for name in new:
             if not isinstance(name, str):
@@ -73,7 +67,8 @@ class Engine:
 
     def unpack(self, values: np.ndarray) -> ReplayState:
         """A packed state as `arrange` takes it, spare columns included."""
-        return ReplayState(self.layout.state.unpack(values), None, np.int32(0), len(self.names))
+        tasks: Any = np.int32(0)
+        return ReplayState(self.layout.state.unpack(values), None, tasks, len(self.names))
 
     def export(self, values: np.ndarray) -> Any:
         """The calibrator's own state for the named agents alone."""
@@ -91,70 +86,57 @@ class Engine:
 
     def lesson(self, record: Record, new: Mapping[str, float]) -> Lesson:
         """What the calibrator is to learn from a task's new outcomes."""
-        packed = self.memo(record) + self._spread(self._unknown, new)
-        if len(new) < len(record.outcomes):
+        packed = _DUE + self.memo(record) + self._spread(self._unknown, new)
+        if record.waiting < len(record.outcomes):
             earlier = {
                 name: outcome
                 for name, outcome in record.outcomes.items()
                 if outcome is not None and name not in record.removed
             }
             if earlier:
-                return Lesson(packed + self._spread(self._unknown, earlier), True)
-        return Lesson(packed, False)
+                return packed + self._spread(self._unknown, earlier), True
+        return packed, False
 
     def learn(self, values: np.ndarray, lesson: Lesson) -> np.ndarray:
         """The state after a lesson."""
-        return self._step(values, lesson, self._unknown, self._no_labels)[: self._memo_start]
+        out = self.prepare(lesson)(
+            self._settings, values, lesson[0], self._unknown, self._no_labels
+        )
+        return out[: self._memo_start]
 
-    def decide(
+    def predict(
         self,
         values: np.ndarray,
         lesson: Lesson | None,
         stated: dict[str, float],
         labels: dict[str, int],
         context: int,
-    ) -> tuple[np.ndarray, Record, Decision]:
-        """Learn a lesson, then choose an agent. Gives the new state; the answer is left out."""
+    ) -> tuple[np.ndarray, Record, Scores]:
+        """Learn a lesson, then score a task. The new state comes first."""
         answers = self._spread(self._no_labels, labels)
         answers[-1] = context
-        out = self._step(values, lesson, self._spread(self._unknown, stated), answers)
+        lesson, row = lesson or self._no_lesson, self._spread(self._unknown, stated)
+        out = self.prepare(lesson)(self._settings, values, lesson[0], row, answers)
         column, columns = self.column, len(self.names)
         start, end = self._memo_start, self._memo_end
-        record = Record(dict.fromkeys(stated), out[start:end].tobytes(), columns)
+        record = Record(dict.fromkeys(stated), len(stated), out[start:end].tobytes(), columns)
 
         found = out[end:].tolist()
-        chosen, probability, tied = found[:3]
-        p = found[3 + columns :]
+        leaders: list[Any] = list(compress(self.names, found))
+        p = found[columns:]
         calibrated = {name: p[column[name]] for name in stated}
         interval = None
         if self.layout.interval:
             low, high = p[columns:], p[2 * columns :]
             interval = {name: (low[column[name]], high[column[name]]) for name in stated}
-        if chosen < 0 or (agent := self.names[int(chosen)]) is None:
-            return out[:start], record, Decision(None, None, 0.0, (), (), calibrated, interval)
-        best = labels.get(agent)
-        backers = tuple([name for name, label in labels.items() if label == best]) or (agent,)
-        rivals: tuple[str, ...] = ()
-        if tied:
-            rivals = tuple(x for x in stated if found[3 + column[x]] and x not in backers)
-        decision = Decision(None, agent, probability, backers, rivals, calibrated, interval)
-        return out[:start], record, decision
+        return out[:start], record, (leaders, calibrated, interval)
 
-    def compiled(self, in_parts: bool) -> Any:
-        """The compiled step, made now if need be."""
+    def prepare(self, lesson: Lesson) -> Step:
+        """The step that can learn this lesson, compiled now if need be."""
+        _, in_parts = lesson
         if in_parts not in self._steps:
-            self._steps[in_parts] = compiled_step(self.layout, in_parts)
+            self._steps[in_parts] = Step(self.layout, in_parts)
         return self._steps[in_parts]
-
-    def _step(
-        self, values: np.ndarray, lesson: Lesson | None, stated: array, labels: array
-    ) -> np.ndarray:
-        packed, in_parts = lesson or self._no_lesson
-        step = self.compiled(in_parts)
-        parts: tuple[Any, ...] = (self._settings, values, packed, stated, labels)
-        vector = np.frombuffer(b"".join(parts))
-        with jax.enable_x64(True):
-            return np.asarray(step(vector))
 
     def _spread(self, blank: array, values: Mapping[str, float]) -> array:
         row, column = blank[:], self.column
@@ -168,9 +150,9 @@ class Engine:
         return index
 
 
-def columns_for(agents: int, columns: int = FIRST_COLUMNS) -> int:
+def columns_for(agents: int, columns: int = 0) -> int:
     """How many columns to have for this many agents, given ``columns`` now."""
     check_size((agents,), agents)
-    while columns < agents:
-        columns *= 2
-    return min(columns, MAX_AGENTS)
+    if 0 < columns >= agents:
+        return columns
+    return min(max(2 * columns, (agents + 11) // 8 * 8), MAX_AGENTS)  # at least 4 to spare

@@ -9,8 +9,11 @@ from typing import NamedTuple
 from margin_jax.coordinator.messages import TaskId
 from margin_jax.errors import InputError
 
+# For everyone who responded; None until known.
+Outcomes = dict[str, float | None]
 
-@dataclass
+
+@dataclass(slots=True)
 class Counts:
     """What has become of tasks and outcomes so far."""
 
@@ -25,9 +28,10 @@ class Counts:
 class Record(NamedTuple):
     """One decided task. A record is replaced, never changed, so that copies can share it."""
 
-    outcomes: dict[str, float | None]  # for everyone who responded; None until known
-    memo: bytes = b""  # what the calibrator's update needs
-    columns: int = 0  # how many the memo was made for
+    outcomes: Outcomes
+    waiting: int  # how many outcomes may still come
+    memo: bytes  # what the calibrator's update needs
+    columns: int  # how many the memo was made for
     vacated: tuple[int, ...] = ()  # the memo's columns whose agents have been removed
     removed: frozenset[str] = frozenset()  # responders who have been removed
 
@@ -38,7 +42,7 @@ class Ledger:
 
     limit: int
     pending: OrderedDict[TaskId, Record] = field(default_factory=OrderedDict)
-    closed: OrderedDict[TaskId, dict[str, float | None]] = field(default_factory=OrderedDict)
+    closed: OrderedDict[TaskId, Outcomes] = field(default_factory=OrderedDict)
     counts: Counts = field(default_factory=Counts)
 
     def copy(self) -> Ledger:
@@ -73,6 +77,8 @@ class Ledger:
         if not given.keys() <= before.keys():
             stranger = next(name for name in given if name not in before)
             raise InputError(f"task {task!r}: {stranger!r} did not respond, so has no outcome")
+        if record is not None and record.waiting == len(before):
+            return given, 0
         repeats = [name for name in given if before[name] is not None]
         for name in repeats:
             if before[name] != given[name]:
@@ -82,42 +88,36 @@ class Ledger:
                 )
         if record is None:
             return {}, len(repeats)
-        if repeats or record.removed:
-            given = {
-                name: outcome
-                for name, outcome in given.items()
-                if before[name] is None and name not in record.removed
-            }
-        return given, len(repeats)
+        new = {name: o for name, o in given.items() if before[name] is None}
+        return {name: o for name, o in new.items() if name not in record.removed}, len(repeats)
 
     def settle(self, task: TaskId, new: dict[str, float], repeated: int, given: int) -> None:
         """Enter what `sift` found among ``given`` outcomes."""
-        self.counts.learned += len(new)
-        self.counts.repeated += repeated
-        self.counts.ignored += given - len(new) - repeated
+        counts = self.counts
+        counts.learned += len(new)
+        counts.repeated += repeated
+        counts.ignored += given - len(new) - repeated
         if new:
             record = self.pending[task]
-            self._revise(task, record, {**record.outcomes, **new})
+            self._revise(task, record, {**record.outcomes, **new}, record.waiting - len(new))
 
     def remove(self, agent: str, column: int) -> None:
         """Stop waiting for an agent, whose column is now free for another."""
         for task, record in list(self.pending.items()):
             if agent in record.outcomes and agent not in record.removed:
                 vacated, removed = (*record.vacated, column), record.removed | {agent}
-                self._revise(
-                    task, record._replace(vacated=vacated, removed=removed), record.outcomes
-                )
+                waiting = record.waiting - (record.outcomes[agent] is None)
+                revised = record._replace(vacated=vacated, removed=removed)
+                self._revise(task, revised, record.outcomes, waiting)
 
-    def _revise(self, task: TaskId, record: Record, outcomes: dict[str, float | None]) -> None:
-        if None in outcomes.values() and any(
-            outcome is None and name not in record.removed for name, outcome in outcomes.items()
-        ):
-            self.pending[task] = record._replace(outcomes=outcomes)
+    def _revise(self, task: TaskId, record: Record, outcomes: Outcomes, waiting: int) -> None:
+        if waiting:
+            self.pending[task] = record._replace(outcomes=outcomes, waiting=waiting)
         else:
             del self.pending[task]
             self._close(task, outcomes)
 
-    def _close(self, task: TaskId, outcomes: dict[str, float | None]) -> None:
+    def _close(self, task: TaskId, outcomes: Outcomes) -> None:
         self.closed[task] = outcomes
         if len(self.closed) > self.limit:
             self.closed.popitem(last=False)

@@ -13,12 +13,14 @@ from typing import Any, Self
 import numpy as np
 
 from margin_jax.calibrators import Calibrator
+from margin_jax.calibrators.fitted import Fitted
 from margin_jax.coordinator import storage
 from margin_jax.coordinator.engine import Engine, Lesson, columns_for
 from margin_jax.coordinator.ledger import Counts, Ledger
 from margin_jax.coordinator.messages import (
     Decision,
     TaskId,
+    decision,
     read_fraction,
     read_outcomes,
     read_responses,
@@ -55,6 +57,14 @@ class Coordinator:
     'B'
     """
 
+    _engine: Engine
+    _values: np.ndarray
+    _ledger: Ledger
+    _earlier_tasks: int
+    _contexts: dict[str, int]
+    _lock: threading.Lock
+    _saving: threading.Lock
+
     def __init__(
         self,
         calibrator: Calibrator,
@@ -68,6 +78,8 @@ class Coordinator:
         if not isinstance(state, ReplayState | None):
             raise TypeError("state must be the `state` of a run or of a coordinator")
         calibrator.check_single()
+        if isinstance(calibrator, Fitted) and calibrator.agents is None:
+            raise InputError("the fit's agents have no names; give them with fitted.bind(names)")
         if state is not None and state.tasks.shape:
             raise InputError(f"the state is a batch of shape {state.tasks.shape}; pass one state")
         known = () if state is None else state.agents or numbered_agents(state.n_agents)
@@ -116,15 +128,13 @@ class Coordinator:
                 )
             if answers != engine.answers or not stated.keys() <= engine.column.keys():
                 engine, values = self._admit(stated, answers)
-            values, record, decision = engine.decide(values, self._lesson, stated, labels, code)
+            values, record, scores = engine.predict(values, self._lesson, stated, labels, code)
 
             self._engine, self._values, self._lesson = engine, values, None
             self._ledger.open(task, record)
             if context is not None:
                 self._contexts[context] = code
-        if decision.agent is None or decision.probability < self._abstain_below:
-            return decision._replace(agent=None)
-        return Decision(responses[decision.agent][0], *decision[1:]) if labels else decision
+        return decision(scores, responses, labels, self._abstain_below)
 
     def observe(self, task: TaskId, outcomes: Mapping[str, Any]) -> int:
         """Learn from some or all of a task's outcomes, and say how many were new.
@@ -139,7 +149,7 @@ class Coordinator:
             if new:
                 lesson = self._engine.lesson(self._ledger.pending[task], new)
                 # A calibrator that cannot take this lesson must fail now, not in every later call.
-                self._engine.compiled(lesson.in_parts)
+                self._engine.prepare(lesson)
                 self._catch_up()
                 self._lesson = lesson
             self._ledger.settle(task, new, repeated, len(given))

@@ -13,6 +13,8 @@ import numpy as np
 from margin_jax.errors import InputError
 
 TaskId = str | int
+# Who scored highest, then by agent the calibrated values and any intervals.
+Scores = tuple[list[str], dict[str, float], dict[str, tuple[float, float]] | None]
 _PROGRAM = re.compile(r"\n|^(\t|  )\s*\S+\s+\S")
 
 
@@ -48,9 +50,28 @@ class Decision(NamedTuple):
         return bool(self.rivals)
 
 
+def decision(
+    scores: Scores, responses: Mapping[str, Any], labels: dict[str, int], threshold: float
+) -> Decision:
+    """The decision for the first by name of those who scored highest."""
+    leaders, calibrated, interval = scores
+    if not leaders:
+        return Decision(None, None, 0.0, (), (), calibrated, interval)
+    agent, answer = min(leaders), None
+    backers: tuple[str, ...] = (agent,)
+    if labels:
+        answer, best = responses[agent][0], labels[agent]
+        backers = tuple([name for name, label in labels.items() if label == best])
+    rivals = () if backers == tuple(leaders) else tuple(sorted(set(leaders).difference(backers)))
+    probability = sum(map(calibrated.__getitem__, backers)) / len(backers)
+    if probability < threshold - 1e-12:  # the mean of three times 0.7 rounds to less than 0.7
+        return Decision(None, None, probability, backers, rivals, calibrated, interval)
+    return Decision(answer, agent, probability, backers, rivals, calibrated, interval)
+
+
 def read_task(task: Any) -> TaskId:
     """A task's id, as a type that a saved file keeps."""
-    if isinstance(task, str):
+    if type(task) is int or isinstance(task, str):
         return task
     if isinstance(task, numbers.Integral) and not isinstance(task, bool):
         return int(task)
@@ -126,6 +147,8 @@ def _items(task: TaskId, what: str, given: Any) -> Any:
 
 def _text(answer: str) -> str | None:
     """Text as the log readers level it. Spaces around it are padding, except in a program."""
+    if answer.isalnum():
+        return answer
     text = answer.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
     trimmed = text.strip()
     return (text if trimmed and trimmed != text and _PROGRAM.search(text) else trimmed) or None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from margin_jax.calibrators.base import (
     Calibrator,
     Feedback,
     Panel,
+    Prediction,
     PyTree,
     cast,
     reindex_tree,
@@ -24,7 +25,9 @@ from margin_jax.calibrators.base import (
 from margin_jax.coordinator.packing import Packing, pack
 from margin_jax.replay.state import ReplayState, resume
 from margin_jax.replay.step import Rules, blank_item, scores
-from margin_jax.selection import backers, choose
+from margin_jax.selection import choose
+
+FEW = 32
 
 
 class Layout(NamedTuple):
@@ -42,7 +45,8 @@ class Layout(NamedTuple):
 def _device() -> Any:
     # JAX's own client hands all but the tiniest calls to another thread, which takes several times
     # as long as a step. Its switch for that is global, so the coordinator has a client to itself.
-    return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.local_devices()[0]
 
 
 @contextmanager
@@ -70,21 +74,20 @@ def layout_of(settings: Packing, columns: int, answers: bool) -> Layout:
 
 
 @lru_cache(maxsize=256)
-def compiled_step(layout: Layout, in_parts: bool) -> Callable[[np.ndarray], Array]:
+def compiled_step(layout: Layout, in_parts: bool) -> Any:
     """Learn from one task's outcomes, then decide the next: one vector in and one out.
 
-    In: settings, tie-breaking ranks, state, memo, outcomes, earlier outcomes (if ``in_parts``),
-    confidences, answer labels, context. Absent confidences and unknown outcomes are NaN.
+    In: settings, state, whether there is anything to learn, memo, outcomes, earlier outcomes (if
+    ``in_parts``), confidences, answer labels, context. What is absent or unknown is NaN.
 
-    Out: state, memo, the chosen column, its probability, whether it tied, and by column the
-    leaders, the calibrated values and any interval.
+    Out: state, memo, and by column who scored highest, the calibrated values and any interval.
     """
     columns = layout.columns
-    sizes = [layout.calibrator.size, columns, layout.state.size, layout.memo.size, columns]
+    sizes = [layout.calibrator.size, layout.state.size, 1, layout.memo.size, columns]
     sizes += [columns * in_parts, columns, columns, 1]
 
     def step(vector: Array) -> Array:
-        settings, rank, values, memo, outcome, earlier, stated, label, context = jnp.split(
+        settings, values, due, memo, outcome, earlier, stated, label, context = jnp.split(
             vector, np.cumsum(sizes)[:-1]
         )
         calibrator, state = layout.calibrator.unpack(settings), layout.state.unpack(values)
@@ -94,18 +97,50 @@ def compiled_step(layout: Layout, in_parts: bool) -> Callable[[np.ndarray], Arra
             before = ~jnp.isnan(earlier)
             feedback = Feedback(jnp.where(before, earlier, feedback.outcome), known, before)
         learned = calibrator.update(state, layout.memo.unpack(memo), feedback)
-        state = jax.tree.map(partial(jnp.where, known.any()), learned, state)
+        state = jax.tree.map(partial(jnp.where, due[0] > 0), learned, state)
 
         panel = Panel.of(stated, label.astype(jnp.int32) if layout.answers else None, context[0])
         prediction = calibrator.predict(state, panel)
-        chosen, leaders = choose(scores(prediction, panel), panel.answered, rank.astype(jnp.int32))
-        group = backers(chosen, panel)
-        probability = jnp.where(group, prediction.calibrated, 0).sum() / group.sum()
-        choice = (chosen, probability, jnp.any(leaders & ~group), leaders)
-        return pack((state, prediction.memo, choice, prediction.calibrated, prediction.interval))
+        leaders = _leaders(prediction, panel)
+        return pack((state, prediction.memo, leaders, prediction.calibrated, prediction.interval))
 
     with _own_settings():
         return jax.jit(step).lower(np.zeros(sum(sizes))).compile()
+
+
+class Step:
+    """`compiled_step` with an input vector of its own, for one thread at a time."""
+
+    def __init__(self, layout: Layout, in_parts: bool) -> None:
+        self._compiled = compiled_step(layout, in_parts)
+        (size,) = self._compiled.in_avals[0][0].shape
+        room = np.empty(size + 8)
+        start = -room.ctypes.data % 64 // 8  # XLA copies what is not aligned to 64 bytes
+        self._vector = room[start : start + size]
+        self._bytes = self._vector.data.cast("B")
+
+    def __call__(self, *parts: Any) -> np.ndarray:
+        """The output for the vector that these buffers make up."""
+        self._bytes[:] = b"".join(parts)
+        with jax.enable_x64(True):
+            return np.asarray(self._compiled(self._vector))
+
+
+def _leaders(prediction: Prediction, panel: Panel) -> Array:
+    """Who scored highest. The vote compares every pair, so a few among many are gathered first."""
+
+    def among(prediction: Prediction, panel: Panel) -> Array:
+        return choose(scores(prediction, panel), panel.answered, None)[1]
+
+    def gathered(prediction: Prediction, panel: Panel) -> Array:
+        (at,) = jnp.nonzero(panel.present, size=FEW, fill_value=jnp.argmin(panel.present))
+        few = jax.tree.map(lambda x: x[at] if x.ndim else x, (prediction, panel))
+        return jnp.zeros_like(panel.present).at[at].set(among(*few))
+
+    if prediction.score is not None or panel.answer is None or len(panel.present) <= 2 * FEW:
+        return among(prediction, panel)
+    operands = (Prediction(prediction.calibrated), panel)
+    return jax.lax.cond(panel.present.sum() <= FEW, gathered, among, *operands)
 
 
 def arranged_state(

@@ -13,7 +13,10 @@ import numpy as np
 from margin_jax.calibrators import METHODS, Calibrator, FittedHistogram, FittedPlatt
 from margin_jax.errors import InputError
 
-BUILT_IN_FITS = {"fitted-platt": FittedPlatt, "fitted-histogram": FittedHistogram}
+BUILT_IN_FITS: dict[str, type[Calibrator]] = {
+    "fitted-platt": FittedPlatt,
+    "fitted-histogram": FittedHistogram,
+}
 
 
 def write_array(values: np.ndarray) -> Any:
@@ -21,6 +24,14 @@ def write_array(values: np.ndarray) -> Any:
     if (finite := np.isfinite(values)).all():
         return values.tolist()
     return np.where(finite, values.astype(object), values.astype(str)).tolist()
+
+
+def read_array(values: Any) -> np.ndarray:
+    """The reverse of `write_array`, in float64."""
+    array = np.array(values)
+    if array.dtype.kind not in "biufU":
+        raise ValueError("an array holds something other than numbers")
+    return np.array(values, float)
 
 
 def write_setting(value: Any) -> Any:

@@ -23,7 +23,7 @@ from margin_jax.coordinator.engine import Engine
 from margin_jax.coordinator.ledger import Counts, Ledger, Record
 from margin_jax.coordinator.messages import TaskId, read_outcomes, read_task
 from margin_jax.coordinator.packing import Packing, pack
-from margin_jax.coordinator.settings import read_setting, write_array, write_setting
+from margin_jax.coordinator.settings import read_array, read_setting, write_array, write_setting
 from margin_jax.errors import InputError
 from margin_jax.stream.layout import check_size
 
@@ -123,7 +123,8 @@ def _snapshot(document: dict[str, Any], classes: list[type[Calibrator]]) -> Snap
     counts = Counts(**{name: int(count) for name, count in document["counts"].items()})
     ledger = Ledger(document["max_pending"], counts=counts)
     for entry in document["closed"]:
-        ledger.closed[task := read_task(entry["task"])] = _outcomes(task, entry["outcomes"])
+        task = read_task(entry["task"])
+        ledger.closed[task] = _outcomes(task, entry["outcomes"])
     for entry in document["pending"]:
         task, removed = read_task(entry["task"]), frozenset(entry["removed"])
         ledger.check_new(task)
@@ -131,7 +132,8 @@ def _snapshot(document: dict[str, Any], classes: list[type[Calibrator]]) -> Snap
         if not outcomes.keys() - removed <= engine.column.keys():
             raise ValueError(f"task {task!r} names an agent that is not listed")
         memo = _vector("memo", engine.layout.memo, entry["memo"]).tobytes()
-        ledger.pending[task] = Record(outcomes, memo, len(names), (), removed)
+        waiting = sum(outcomes[name] is None for name in outcomes.keys() - removed)
+        ledger.pending[task] = Record(outcomes, waiting, memo, len(names), (), removed)
     contexts = _distinct_names("contexts", document["contexts"])
     earlier_tasks = int(document["earlier_tasks"])
     return Snapshot(engine, values, ledger, contexts, earlier_tasks, document["abstain_below"])
@@ -143,7 +145,7 @@ def _fields(packing: Packing, vector: np.ndarray) -> dict[str, Any]:
 
 
 def _vector(what: str, packing: Packing, fields: dict[str, Any]) -> np.ndarray:
-    arrays = {name: np.array(values, float) for name, values in fields.items()}
+    arrays = {name: read_array(values) for name, values in fields.items()}
     found = {name: array.shape for name, array in arrays.items() if array.size}
     wanted = {name: shape for name, shape, _ in packing.leaves if 0 not in shape}
     if found != wanted:

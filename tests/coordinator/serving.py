@@ -1,0 +1,40 @@
+"""Feeding a stream to a coordinator."""
+
+import numpy as np
+
+
+def messages(stream, task):
+    """One task's responses and outcomes, in reverse order of the stream's agents."""
+    responses, outcomes = {}, {}
+    for i in np.flatnonzero(~np.isnan(stream.confidence[task]))[::-1]:
+        name, stated = stream.agents[i], stream.confidence[task, i]
+        if stream.answer is not None:
+            stated = ("ABCD"[label] if (label := stream.answer[task, i]) >= 0 else None, stated)
+        responses[name], outcomes[name] = stated, stream.correct[task, i]
+    return responses, outcomes
+
+
+def serve(coordinator, stream, delay=0, tasks=None):
+    """The decisions on these tasks. Each one's outcomes come ``delay`` tasks later."""
+    decisions = []
+    for task in tasks or range(len(stream)):
+        context = None if stream.names.contexts is None else stream.contexts[stream.context[task]]
+        decisions.append(coordinator.decide(task, messages(stream, task)[0], context=context))
+        if task >= delay:
+            coordinator.observe(task - delay, messages(stream, task - delay)[1])
+    return decisions
+
+
+def assert_as_replayed(decisions, run, tolerance=1e-9):
+    agents, selected = run.stream.agents, run.selected.tolist()
+
+    def table(rows, absent):
+        return np.array([[row.get(name, absent) for name in agents] for row in rows])
+
+    calibrated = table([d.calibrated for d in decisions], np.nan)
+    np.testing.assert_allclose(calibrated, run.calibrated, atol=tolerance, rtol=0)
+    assert [d.agent for d in decisions] == [agents[i] if i >= 0 else None for i in selected]
+    assert [d.tied for d in decisions] == run.selection.tied.tolist()
+    if run.interval is not None:
+        ends = table([d.interval for d in decisions], (np.nan, np.nan))
+        np.testing.assert_allclose(ends, np.stack(run.interval, -1), atol=tolerance, rtol=0)

@@ -1,0 +1,132 @@
+"""The coordinator gives the numbers that replay gives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import margin_jax as mj
+from margin_jax.calibrators import METHODS, Prediction
+from margin_jax.fitting import fit_histogram
+from tests.calibrators.toys import Allies
+from tests.coordinator.serving import assert_as_replayed, messages, serve
+from tests.panels import random_arrays, random_stream
+
+STREAM = random_stream(agents=4)
+
+
+def replay(*args, **kwargs):
+    with jax.enable_x64(True):
+        run = mj.replay(*args, **kwargs)
+        run.selection  # noqa: B018 (computed on first use, and wanted in float64)
+        return run
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method(name):
+    assert_as_replayed(
+        serve(mj.Coordinator(METHODS[name]()), STREAM), replay(METHODS[name](), STREAM)
+    )
+
+
+def test_a_fit_needs_names():
+    with pytest.raises(mj.InputError, match="no names"):
+        mj.Coordinator(fit_histogram(mj.Stream.from_arrays(STREAM.confidence, STREAM.correct)))
+
+
+def test_without_answers():
+    stream = mj.Stream.from_arrays(STREAM.confidence, STREAM.correct, agents=STREAM.agents)
+    decisions = serve(mj.Coordinator(mj.Margin()), stream)
+    assert_as_replayed(decisions, replay(mj.Margin(), stream))
+    assert decisions[0].answer is None and decisions[0].backers == (decisions[0].agent,)
+
+
+@pytest.mark.parametrize("calibrator", [mj.Margin(), Allies(), fit_histogram(STREAM)], ids=type)
+def test_agents_join_while_outcomes_are_on_their_way(calibrator):
+    confidence, correct, answer = random_arrays(1, agents=12)
+    confidence[np.arange(60)[:, None] < 4 * np.arange(12)[::-1]] = np.nan
+    agents = [f"m{i:03}" for i in range(12)]
+    stream = mj.Stream.from_arrays(confidence, correct, answer, agents=agents)
+    decisions = serve(mj.Coordinator(calibrator), stream, delay=6)
+    assert_as_replayed(decisions, replay(calibrator, stream, delay=6))
+
+
+def test_a_few_of_many_agents():
+    confidence, correct, answer = random_arrays(2, agents=150, absent=0.98)
+    confidence[0], confidence[30, :40] = 0.5, 0.7
+    stream = mj.Stream.from_arrays(confidence, correct, answer)
+    assert_as_replayed(serve(mj.Coordinator(mj.Margin()), stream), replay(mj.Margin(), stream))
+
+
+def test_states_pass_to_and_from_replay():
+    earlier = mj.replay(mj.Margin(), random_stream(3).select(agents=["m004", "m002"]), delay=2)
+    coordinator = mj.Coordinator(mj.Margin(), state=earlier.state)
+    run = replay(mj.Margin(), STREAM, state=earlier.state)
+    assert_as_replayed(serve(coordinator, STREAM), run)
+    state = coordinator.state
+    assert state.tasks == 120 and set(state.agents) == set(run.state.agents)
+    found, expected = (mj.replay(mj.Margin(), STREAM, state=s) for s in (state, run.state))
+    np.testing.assert_allclose(found.calibrated, expected.calibrated, atol=1e-6)
+    with pytest.raises(mj.InputError, match="does not fit"):
+        mj.Coordinator(mj.Margin(bands=4), state=state)
+
+
+class Spy(mj.Calibrator):
+    """Reports the context, and how many outcomes came with its last update or before it."""
+
+    def init(self, agents, dtype):
+        return jnp.zeros((), dtype)
+
+    def predict(self, state, panel):
+        return Prediction(jnp.full_like(panel.confidence, state + panel.context / 10))
+
+    def update(self, state, memo, feedback):
+        earlier = 0 if feedback.earlier is None else feedback.earlier.sum()
+        return feedback.known.sum() / 100 + earlier / 1000 + feedback.outcome.sum() / 10_000
+
+
+def test_contexts_and_earlier_parts_reach_the_calibrator():
+    coordinator, responses = mj.Coordinator(Spy()), dict.fromkeys("abc", 0.5)
+
+    def seen(task, context):
+        return pytest.approx(coordinator.decide(task, responses, context=context).probability)
+
+    assert [seen(0, "law"), seen(1, "math"), seen(2, "law")] == [0, 0.1, 0]
+    coordinator.observe(0, {"a": True, "b": 0.5})
+    assert seen(3, "law") == 0.02015
+    coordinator.observe(0, {"a": True, "c": True})
+    assert seen(4, "law") == seen(5, "law").expected == 0.01225
+
+
+def test_outcomes_in_parts_and_out_of_order():
+    whole, parts = mj.Coordinator(mj.Margin()), mj.Coordinator(mj.Margin())
+    for coordinator in (whole, parts):
+        for task in range(6):
+            coordinator.decide(task, messages(STREAM, task)[0])
+    for task in (4, 0, 5, 2):
+        whole.observe(task, messages(STREAM, task)[1])
+    for agent in STREAM.agents:
+        for task in (4, 0, 5, 2):
+            parts.observe(task, {a: o for a, o in messages(STREAM, task)[1].items() if a == agent})
+    responses = messages(STREAM, 9)[0]
+    assert whole.decide(9, responses) == parts.decide(9, responses)
+    assert whole.counts == parts.counts
+
+
+@pytest.mark.parametrize("calibrator", [mj.Margin(alpha=0.5, shrinkage=1), Allies()], ids=type)
+def test_a_removed_agent_leaves_nothing_behind(calibrator):
+    """Its column goes to a newcomer, while a task that it took is still pending."""
+    busy, quiet = mj.Coordinator(calibrator), mj.Coordinator(calibrator)
+    for coordinator, others in ((busy, {"old": ("A", 0.9)}), (quiet, {})):
+        for task in (0, 1):
+            coordinator.decide(task, others | {"stays": ("A", 0.8)})
+        coordinator.observe(0, dict.fromkeys([*others, "stays"], False))
+    busy.remove("old")
+    responses = {"new": ("A", 0.9), "stays": ("A", 0.8)}
+    assert busy.decide(2, responses) == quiet.decide(2, responses)
+    assert busy.observe(1, {"old": False, "stays": True}) == quiet.observe(1, {"stays": True})
+    responses["old"] = ("A", 0.9)
+    assert busy.decide(3, responses).calibrated == pytest.approx(
+        quiet.decide(3, responses).calibrated
+    )
+    assert busy.counts.ignored == 1 and busy.pending == (2, 3)
