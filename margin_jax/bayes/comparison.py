@@ -11,17 +11,17 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp
 
 from margin_jax.bayes.counts import Counts, Outcomes, outcomes, tally
+from margin_jax.bayes.density import task_correlation, task_density
 from margin_jax.bayes.inference import MODELS, Draws, find_model, infer
 from margin_jax.bayes.models import LOWEST_CONFIDENCE
-from margin_jax.bayes.posterior import band_names, require_outcomes, task_log_likelihood, to_tree
+from margin_jax.bayes.posterior import band_names, require_outcomes, to_tree
 from margin_jax.bayes.results import LEVEL, Comparison
 from margin_jax.bayes.samplers import in_threads
 from margin_jax.calibrators.margin import Margin, MarginState
 from margin_jax.errors import InputError
-from margin_jax.metrics import TaskBootstrap, paired_intervals
+from margin_jax.metrics import Estimate, TaskBootstrap, paired_intervals
 from margin_jax.replay import replay
 from margin_jax.stream import Stream
 
@@ -34,7 +34,6 @@ class Summary(NamedTuple):
     counts: Counts
     mean: np.ndarray
     bounds: np.ndarray
-    density: np.ndarray  # the log predictive density of each task in the window that follows
     diagnostics: dict[str, Any]
 
 
@@ -82,7 +81,7 @@ def compare(
         if tallies[i] is whole_log:
             seconds[name] = time.perf_counter() - start
             fits[name] = to_tree(found, stream, whole_log, {}, model=name, method=method, seed=seed)
-        return _summarise(found, windows[i], ends[i] - stops[i])
+        return _summarise(found)
 
     # The last fits run alone and already compiled, so that their times are their cost.
     jobs = [(i, name) for i in range(len(stops)) for name in reversed(names)]
@@ -114,6 +113,12 @@ def compare(
     predictions |= {name: _rescale(table, windows, correct) for name, table in tables.items()}
     bootstrap = TaskBootstrap(len(scored), seed=seed)
     labelled = ~np.isnan(correct).all(1)
+    correlations = [task_correlation(stream[max(t - 500, 0) : t], margin.bands) for t in stops[:-1]]
+
+    def density(found: list[Summary]) -> Estimate:
+        parts = zip(windows, ends - stops, (s.mean for s in found), correlations, strict=False)
+        return bootstrap.ratio(np.concatenate([task_density(*part) for part in parts]), labelled)
+
     return Comparison(
         margin=margin,
         method=method,
@@ -121,10 +126,8 @@ def compare(
             checkpoint=stops, agent=list(stream.agents), band=band_names(margin.bands)
         ),
         estimates=paired_intervals(predictions, correct, seed=seed),
-        densities={
-            name: bootstrap.ratio(np.concatenate([s.density for s in found]), labelled)
-            for name, found in summaries.items()
-        },
+        densities={name: density(found) for name, found in summaries.items()},
+        task_correlation=float(np.mean(correlations)),
         scored_tasks=int(labelled.sum()),
         diagnostics=diagnostics,
         seconds={name: seconds[name] for name in ("margin", *summaries)},
@@ -154,21 +157,13 @@ def _windows(tasks: int, checkpoints: Any, horizon: int) -> tuple[np.ndarray, np
     return stops, np.minimum(stops + min(horizon, tasks), np.r_[stops[1:], tasks])
 
 
-def _summarise(found: Draws, window: Outcomes, tasks: int) -> Summary:
+def _summarise(found: Draws) -> Summary:
     accuracy = found.sites["accuracy"]
-    # A task's responses are scored jointly, as one observation.
-    density = np.zeros(tasks)
-    for start in range(0, tasks, 2000):
-        size = min(tasks - start, 2000)
-        run = slice(*np.searchsorted(window.task, [start, start + size]))
-        rows = Outcomes(window.task[run] - start, *(column[run] for column in window[1:]))
-        density[start : start + size] = logsumexp(task_log_likelihood(rows, size, accuracy), (0, 1))
     report = {"attempts": found.attempts, "problems": found.diagnostics.problems}
     return Summary(
         found.counts,
         accuracy.mean((0, 1), dtype=float),
         np.quantile(accuracy, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], (0, 1)),
-        density - np.log(np.prod(accuracy.shape[:2])),
         found.diagnostics._asdict() | report,
     )
 

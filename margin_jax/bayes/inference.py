@@ -48,6 +48,8 @@ def infer(
     if method not in SAMPLERS:
         raise InputError(f"method must be {' or '.join(SAMPLERS)}, not {method!r}")
     chains, draws = whole("chains", chains, 64), whole("draws", draws, 100_000)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError("seed must be an integer, 0 or more")
     if draws < 8:
         raise InputError(f"draws must be at least 8, not {draws}")
     agents, bands = tally.total.count.shape

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from arviz_base import from_dict
-from scipy import sparse
 
 from margin_jax.bayes import models
-from margin_jax.bayes.counts import Outcomes, Tally, outcomes, tally
+from margin_jax.bayes.counts import Tally, outcomes, tally
+from margin_jax.bayes.density import task_log_likelihood
 from margin_jax.bayes.diagnostics import ConvergenceError
 from margin_jax.bayes.inference import (
     ATTEMPTS,
@@ -24,7 +24,6 @@ from margin_jax.bayes.inference import (
 )
 from margin_jax.bayes.samplers import Model, Sites
 from margin_jax.errors import InputError
-from margin_jax.metrics import LOG_LOSS_FLOOR
 from margin_jax.stream import Stream
 
 GROUPS = ("prior", "prior_predictive", "posterior_predictive", "log_likelihood")
@@ -137,19 +136,6 @@ def require_outcomes(counts: Tally) -> None:
     """Refuse a log whose posterior would be the prior."""
     if not counts.total.count.any():
         raise InputError("the log has no known outcome to learn from")
-
-
-def task_log_likelihood(rows: Outcomes, tasks: int, chances: np.ndarray) -> np.ndarray:
-    """``[chain, draw, task]``, from each cell's chance of success in ``[chain, draw, ...]``."""
-    flat = chances.reshape(np.prod(chances.shape[:2]), -1).T.astype(np.float32)
-
-    def part(weight: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        table = sparse.csr_array((weight, (rows.task, rows.cell)), (tasks, len(flat)), np.float32)
-        return table @ np.log(np.maximum(chance, LOG_LOSS_FLOOR))
-
-    total = part(rows.correct, flat)
-    total += part(1 - rows.correct, 1 - flat)
-    return total.T.reshape(*chances.shape[:2], tasks)
 
 
 def band_names(bands: int) -> list[str]:

@@ -14,6 +14,7 @@ from margin_jax.calibrators import Margin
 from margin_jax.metrics import Estimate
 
 LEVEL = 0.9  # of credible intervals
+RARE = 100  # outcomes
 COUNTERPART = {"plain": "blend", "discounted": "margin, frozen", "drifting": "margin, frozen"}
 
 
@@ -28,6 +29,7 @@ class Comparison:
             ``margin − mean = forgetting_gap + shrinkage_gap``.
         estimates: Each method's metrics on the scored tasks, paired with each other.
         densities: Each model's mean log predictive density of a scored task, likewise.
+        task_correlation: The mean ρ by which those densities tie a task's outcomes together.
         diagnostics: One row for each fit.
         seconds: One pass over the whole log, without compilation.
         fits: Each model's posterior at the end of the log.
@@ -38,6 +40,7 @@ class Comparison:
     cells: xr.Dataset
     estimates: dict[str, dict[str, Estimate]]
     densities: dict[str, Estimate]
+    task_correlation: float
     scored_tasks: int
     diagnostics: pd.DataFrame
     seconds: dict[str, float]
@@ -67,21 +70,30 @@ class Comparison:
 
     @property
     def agreement(self) -> pd.DataFrame:
-        """How often the counterpart lies in the interval, and mean absolute gaps, by response."""
-        cells = self.cells
+        """How often the counterpart lies in the interval, and the mean absolute gaps.
+
+        Bands count by their outcomes, so the busy ones decide. The ``rare_`` columns weigh
+        equally all bands with 1 to 99 outcomes. Each checkpoint has the same weight.
+        """
+        cells, count = self.cells, self.cells["count"]
         figures = xr.Dataset(
             {
-                "inside": (cells["low"] <= cells["estimate"])
-                & (cells["estimate"] <= cells["high"]),
+                "inside": (
+                    cells["estimate"].clip(cells["low"], cells["high"]) == cells["estimate"]
+                ),
                 "gap": abs(cells["estimate"] - cells["mean"]),
                 "forgetting_gap": abs(cells["forgetting_gap"]),
                 "shrinkage_gap": abs(cells["shrinkage_gap"]),
                 "interval_width": cells["high"] - cells["low"],
             }
-        )
-        axes = cells["count"].dims
-        weight = cells["count"] / cells["count"].sum(axes[1:]).clip(1)
-        table = ((figures * weight).sum(axes, skipna=False) / weight.sum()).to_dataframe()
+        ).astype(float)
+
+        def average(weight: xr.DataArray) -> pd.DataFrame:
+            share = weight / weight.sum(("agent", "band")).clip(1)
+            return figures.weighted(share).mean(share.dims).to_dataframe()
+
+        rare = average((count > 0) & (count < RARE))[["inside", "gap"]]
+        table = average(count).join(rare.add_prefix("rare_"))
         table.insert(0, "against", [COUNTERPART[name] for name in table.index])
         return table
 
@@ -150,6 +162,7 @@ class Comparison:
             "method": self.method,
             "checkpoints": self.cells["checkpoint"].values.tolist(),
             "scored_tasks": self.scored_tasks,
+            "task_correlation": self.task_correlation,
             "failures": self.failures,
             "differences": differences,
         } | {name: table.to_dict("index") for name, table in tables.items()}

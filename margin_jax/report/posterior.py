@@ -78,7 +78,7 @@ def _forests(page: Page, comparison: Comparison) -> None:
             for band, ax in zip(bands, row, strict=True):
                 plots.forest(comparison, model, band, agents, ax)
             for ax in row[1:]:
-                ax.set_yticks([])
+                ax.tick_params(left=False, labelleft=False)
             _legend(figure, row[0])
 
 

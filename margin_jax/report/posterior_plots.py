@@ -121,4 +121,4 @@ def _last(comparison: Comparison, model: str) -> xr.Dataset:
 
 def _estimate_style(model: str) -> dict[str, Any]:
     name = "blend of plain means" if model == "plain" else "MARGIN"
-    return {"color": colour("margin"), "ms": 4.5, "label": name}
+    return {"color": "#111827", "ms": 4.5, "label": name}

@@ -26,13 +26,16 @@ def tables(comparison: Comparison) -> dict[str, Titled]:
     return {
         "agreement": _titled(
             found["agreement"],
-            "Distance from the posterior mean, averaged over responses and checkpoints",
+            "Mean distance from the posterior mean, by response and in rare bands (under 100 "
+            "outcomes); then MARGIN's own distance, split by cause",
             against=("against", ""),
-            inside=("in 90% interval", ".0%"),
-            interval_width=("its width", ".3f"),
+            inside=("inside 90%", ".0%"),
+            interval_width=("width", ".3f"),
             gap=("gap", ".3f"),
-            forgetting_gap=("MARGIN's gap from forgetting", ".3f"),
-            shrinkage_gap=("from shrinkage", ".3f"),
+            rare_inside=("rare: inside", ".0%"),
+            rare_gap=("rare: gap", ".3f"),
+            forgetting_gap=("forgetting", ".3f"),
+            shrinkage_gap=("shrinkage", ".3f"),
         ),
         "scores": _titled(
             found["scores"],
@@ -51,7 +54,8 @@ def tables(comparison: Comparison) -> dict[str, Titled]:
         ),
         "ranking": _titled(
             found["ranking"],
-            "The models, by the log predictive density of a later task; higher is better",
+            "The models, by the log probability of a later task's outcomes, which are correlated "
+            f"at {comparison.task_correlation:.2f}; higher is better",
             interval="difference",
             log_density=("nats", ".3f"),
             difference=("less the best [95%]", "+.3f"),
@@ -71,7 +75,7 @@ def tables(comparison: Comparison) -> dict[str, Titled]:
         "cost": _titled(
             found["cost"],
             "Cost of the whole log, once compiled, and the worst diagnostics over all fits",
-            seconds=("seconds", ".3f"),
+            seconds=("seconds", ".4f"),
             rhat=("R-hat", ".4f"),
             ess=("bulk ESS", ",.0f"),
             divergences=("divergences", ".0f"),

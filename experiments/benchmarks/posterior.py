@@ -1,0 +1,57 @@
+"""Effective samples per second: the collapsed model against one Bernoulli site per row.
+
+Both have the same priors, and go through the same compiled NUTS for one chain on ``mmlu-pro``.
+The run is short; its time includes the warm-up, counting the rows and the diagnostics.
+
+    python -m experiments.benchmarks.posterior
+"""
+
+import time
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+import margin_jax as mj
+from experiments.benchmarks.timing import hardware
+from margin_jax.bayes.counts import outcomes
+from margin_jax.bayes.inference import infer
+from margin_jax.bayes.samplers import nuts
+
+DRAWS = 200
+
+
+def textbook(
+    tally: mj.bayes.Tally, cell: Any, correct: Any, shrinkage: Any = None, factor: Any = None
+) -> None:
+    """The plain model as it is usually written: θ is sampled, and every row is observed."""
+    mean, shrinkage = mj.bayes.hierarchy(tally.total, shrinkage, factor)
+    accuracy = numpyro.sample("accuracy", dist.Beta(shrinkage * mean, shrinkage * (1 - mean)))
+    numpyro.sample("outcomes", dist.Bernoulli(jnp.ravel(accuracy)[cell]), obs=correct)
+
+
+def main() -> None:
+    stream = mj.datasets.load("mmlu-pro")
+    rows = outcomes(stream, 3)
+    by_row = {"cell": rows.cell, "correct": rows.correct}
+    counts = mj.bayes.tally(stream)
+    contenders: dict[str, Any] = {"collapsed": (mj.bayes.plain, {}), "textbook": (textbook, by_row)}
+    print(f"{len(rows.cell):,} rows; {hardware()}")
+    print("| model | compilation, s | sampling, s | least bulk ESS | ESS/s |\n" + "|---" * 5 + "|")
+    rates = []
+    for name, (model, fixed) in contenders.items():
+        start = time.perf_counter()
+        nuts.lower(counts, fixed, np.zeros(2, np.uint32), 0, model, DRAWS, False).compile()
+        compiled = time.perf_counter()
+        found = infer(mj.bayes.tally(stream), model, chains=1, draws=DRAWS, fixed=fixed, attempts=1)
+        seconds = time.perf_counter() - compiled
+        rates.append(found.diagnostics.ess / seconds)
+        figures = f"{compiled - start:.1f} | {seconds:.2f} | {found.diagnostics.ess:.0f}"
+        print(f"| {name} | {figures} | {rates[-1]:,.1f} |", flush=True)
+    print(f"The collapsed model is {rates[0] / rates[1]:,.0f}× as efficient.")
+
+
+if __name__ == "__main__":
+    main()
