@@ -98,7 +98,7 @@ class Margin(Calibrator):
         else:
             terms = [_weighted(*(table[k] for table in state)) for k in range(self.bands)]
             top, bottom, count = (sum(term[1:], term[0]) for term in zip(*terms, strict=True))
-        return jnp.where(count > 0, _ratio(top, bottom), 1)
+        return jnp.where(count > 0, top / jnp.maximum(bottom, FLOOR), 1)
 
     def factors(self, state: MarginState) -> Float[Array, "band agent"]:
         """The blended factor that a confidence in each band would be multiplied by."""
@@ -108,12 +108,10 @@ class Margin(Calibrator):
         count = band.count.astype(band.accuracy.dtype)
         # With no shrinkage the band's factor stands alone, even while its count is 0.
         count = jnp.where(count + self.shrinkage > 0, count, 1)
-        own = _ratio(band.accuracy, band.confidence)
-        return (count * own + self.shrinkage * agent_factor) / (count + self.shrinkage)
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    return top / jnp.maximum(bottom, FLOOR)
+        # Over a common denominator, which saves a division.
+        stated = jnp.maximum(band.confidence, FLOOR)
+        top = count * band.accuracy + self.shrinkage * agent_factor * stated
+        return top / ((count + self.shrinkage) * stated)
 
 
 def _weighted(accuracy: Array, confidence: Array, count: Array) -> tuple[Array, Array, Array]:

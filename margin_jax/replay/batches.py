@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -40,64 +39,66 @@ def in_tiles(
 
     streams = jax.tree.map(flat, stream)
     states = state and jax.tree.map(lambda x: flat(x, state.tasks.ndim), state)
-    lock = threading.Lock()
+    lock = threading.Lock()  # so that only one thread compiles; a call returns before its work
+
+    def mapped(rows: slice) -> Any:
+        inputs = jax.tree.map(lambda x: x[rows], (streams, states))
+        with lock:
+            return run(*inputs)[:2]
+
+    def folded(rows: slice) -> Any:
+        stated, correct = (_fold(x[rows]) for x in streams.slots[:2])
+        wide = Stream(Responses(stated, correct, None, None, None), size * slots, Names())
+        values = states and jax.tree.map(lambda x: _fold(x[rows]), states.values)
+        with lock:
+            found = run(wide, states and ReplayState(values, None, np.int32(0), size * slots))
+        return jax.tree.map(lambda x: _unfold(x, size), (found[0], found[1].values))
+
     outputs: list[Any] = []
 
     def tile(first: int) -> None:
         rows = slice(min(first, count - size), first + size)  # the last one overlaps
-        part, carried = jax.tree.map(lambda x: x[rows], (streams, states))
-        inputs = _folded(part, carried) if fold else (part, carried)
-        with lock:  # so that only one thread compiles; the call returns before its work
-            found = run(*inputs)[:2]
-        found = jax.tree.map(np.asarray, found)
-        if fold:
-            prediction, values = jax.tree.map(
-                lambda x: np.moveaxis(x.reshape(*x.shape[:-1], size, slots), -2, 0),
-                (found[0], found[1].values),
-            )
-            tasks = np.full(size, len(stream), np.int32) + (carried.tasks if carried else 0)
-            found = prediction, ReplayState(values, None, tasks, slots)
+        found = (folded if fold else mapped)(rows)
         with lock:
             if not outputs:
-                outputs.extend(
-                    jax.tree.map(lambda x: _empty((count, *x.shape[1:]), x.dtype), found)
-                )
+                outputs.extend(jax.tree.map(lambda x: _empty((count, *x.shape[1:]), x), found))
         for out, values in zip(jax.tree.leaves(outputs), jax.tree.leaves(found), strict=True):
-            _copy(values[first - rows.start :], out[first : first + size])
+            _copy(np.asarray(values)[first - rows.start :], out[first : first + size])
 
     list(in_threads(tile, range(0, count, size), min(cores(), -(-count // size))))
+    if fold:
+        tasks = np.full(count, len(stream), np.int32) + (states.tasks if states else 0)
+        outputs[1] = ReplayState(outputs[1], None, tasks, slots)
     shaped = jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), outputs)
     prediction, last = jax.device_put(shaped, may_alias=True)
     return prediction, last, None
 
 
-def _folded(stream: Stream, state: ReplayState | None) -> tuple[Stream, ReplayState | None]:
+def _fold(x: np.ndarray) -> np.ndarray:
     """``[stream, ..., agent]`` as ``[..., stream × agent]``. XLA would copy value by value."""
+    x = x.transpose(*range(1, x.ndim - 1), 0, -1)
+    out = _empty(x.shape, x)
+    _copy(x, out)
+    return out.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
 
-    def fold(x: np.ndarray) -> np.ndarray:
-        x = np.moveaxis(x, 0, -2)
-        out = _empty(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))
-        _copy(x, out)
-        return out.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
 
-    rows = Responses(fold(stream.slots.confidence), fold(stream.slots.correct), None, None, None)
-    lanes = rows.confidence.shape[-1]
-    if state is not None:
-        values = jax.tree.map(fold, state.values)
-        state = replace(state, values=values, tasks=state.tasks[0], n_agents=lanes)
-    return Stream(rows, lanes, Names()), state
+def _unfold(wide: jax.Array, streams: int) -> np.ndarray:
+    """The inverse of `_fold`, as a view."""
+    x = np.asarray(wide).reshape(*wide.shape[:-1], streams, wide.shape[-1] // streams)
+    return x.transpose(-2, *range(x.ndim - 2), -1)
 
 
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     """Assign, moving each short row as one item where that is possible: twice as fast."""
-    if source.dtype == target.dtype and source.ndim > 1 and source.strides[-1] == source.itemsize:
+    if source.dtype == target.dtype and source.ndim > 2 and source.strides[-1] == source.itemsize:
         row = np.dtype((np.void, source.shape[-1] * source.itemsize))
         source, target = source.view(row), target.view(row)
     target[...] = source
 
 
-def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array aligned so that JAX can take it over without a copy."""
+def _empty(shape: tuple[int, ...], like: Any) -> np.ndarray:
+    """An array in JAX's precision, aligned so that JAX can take it over without a copy."""
+    dtype = jax.dtypes.canonicalize_dtype(like.dtype)
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -197,4 +197,6 @@ def _variable(found: xr.Dataset, metric: str, dims: list[str]) -> str:
 
 
 def _text(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float | np.floating) else label(value, 24)
+    if isinstance(value, float | np.floating):
+        return f"{float(f'{value:.3g}'):g}"
+    return label(value, 24)

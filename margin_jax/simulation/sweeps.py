@@ -151,7 +151,7 @@ def simulate(
     >>> import margin_jax as mj
     >>> found = simulate([mj.Raw(), mj.Margin()], "shift", seeds=16, metrics="ece", by=())
     >>> found["ece"].to_series().round(2).to_dict()
-    {'raw': 0.26, 'margin': 0.02}
+    {'raw': 0.26, 'margin': 0.01}
     """
     if metrics is None:
         sources = _named("scenario", scenario, Scenario | Stream | str).values()

@@ -114,7 +114,8 @@ def tune(
 
     >>> import margin_jax as mj
     >>> found = tune(mj.Margin(alpha=0.3), "steady", "alpha", steps=30)
-    >>> found.calibrator.alpha < 0.05, float(found.held_out["brier_high"].sel(calibrator="change")) < 0
+    >>> change = found.held_out.sel(calibrator="change")
+    >>> found.calibrator.alpha < 0.05, float(change["brier_high"]) < 0
     (True, True)
     """
     import xarray as xr

@@ -20,7 +20,8 @@ if processes > 1:
         cluster_detection_method="deactivate", initialization_timeout=120,
     )
 import margin_jax as mj
-found = mj.sweep(mj.Margin(), "shift", tasks=100, seeds=11, alpha=[0.02, 0.2], metrics="ece", tile=2)
+options = {"tasks": 100, "seeds": 11, "alpha": [0.02, 0.2], "metrics": "ece"}
+found = mj.sweep(mj.Margin(), "shift", tile=2, **options)
 print(json.dumps([jax.device_count(), found["ece_runs"].values.tolist()]))
 """
 
