@@ -143,7 +143,7 @@ def _forecasts(rows: Rows, options: list[str], stated: np.ndarray, missing: list
     values = {f"p_{name}": column for name, column in zip(options, stated.T, strict=True)}
     kept, task, slot, contexts, names = index(rows, tasks, agent, key, usable, values)
     if empty := np.count_nonzero(~usable & (agent.codes >= 0) & (ids.codes >= 0)):
-        names = names._replace(notes={**names.notes, "without probabilities": empty})
+        names = names._replace(notes={**names.notes, "without probabilities": int(empty)})
 
     # The stream lays out the slots; its answers carry each row's number there.
     row, blank = np.arange(len(rows))[kept], np.zeros(len(task), np.float32)

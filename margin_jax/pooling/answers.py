@@ -19,6 +19,7 @@ class Spread(NamedTuple):
 
     probability: np.ndarray
     label: np.ndarray
+    answerable: np.ndarray
     right: np.ndarray
     known: np.ndarray
     options: np.ndarray
@@ -57,7 +58,7 @@ def spread_answers(stream: Stream) -> Spread:
     right |= (option == other) & (known & ~right.any(1))[:, None]
     labels = tuple(names[named]) if closed.all() and len(named) <= 4 * MOST_CHOICES else ()
     label = np.where(offered, label, -1).astype(np.int32)
-    return Spread(probability, label, right, known, options, labels)
+    return Spread(probability, label, offered & (option != other), right, known, options, labels)
 
 
 def _options(stream: Stream, answer: np.ndarray, other: int) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +80,7 @@ def _options(stream: Stream, answer: np.ndarray, other: int) -> tuple[np.ndarray
     own = own[np.sort(np.unique(task[own] * other + given[own], return_index=True)[1])]
     distinct = np.bincount(task[own], minlength=len(answer))
     width = max(choices[shared].max(initial=0), distinct.max(initial=0) + (not closed.all()))
-    check_size((len(answer), width), stream.n_agents)
+    check_size((len(answer), int(width)), stream.n_agents)
     sets = np.full((contexts, width), -1, np.int32)
     subject, choice = subject[shared[subject]], choice[shared[subject]]
     sets[subject, _place(subject)] = choice

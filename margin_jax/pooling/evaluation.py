@@ -58,7 +58,7 @@ class Evaluation:
         guess = (own.uniform * own.right).sum(1, keepdims=True)
         best = int(own.by_agent((own.hits() - guess) * np.reshape(times, (-1, 1))).argmax())
         tally = Tally(self.bootstrap)
-        tally.add("best", own.of_agent(best), own.right, np.asarray(times))
+        tally.add("best", own.of_agent(best), own, np.asarray(times))
         return self.forecasts.agents[best], tally.estimates()["best"]
 
     def weight_table(self, method: str = "cooke") -> pd.DataFrame:
@@ -162,11 +162,12 @@ def evaluate(
     own = forecasts.opinions
     drawn = draw_splits(own, seed_share, whole("splits", splits, MAX_SPLITS), seed)
     bootstrap = TaskBootstrap(len(forecasts), seed=seed)
-    tally, first = Tally(bootstrap), {}
+    tally = Tally(bootstrap)
+    first: dict[str, Fit] = {}
     kept: dict[str, list[Fit]] = {name: [] for name in names}
     for done, split in enumerate(drawn, 1):
         for name, fit in run_all(names, own, split, given).items():
-            tally.add(name, fit.pooled, own.right, split.targets)
+            tally.add(name, fit.pooled, own, split.targets)
             first.setdefault(name, fit)
             kept[name].append(fit._replace(pooled=np.empty(0)))
         if progress:
@@ -225,9 +226,9 @@ class Tally:
         self._bootstrap = bootstrap
         self._sums: dict[Any, np.ndarray] = {}
 
-    def add(self, key: Any, pooled: np.ndarray, right: np.ndarray, times: np.ndarray) -> None:
+    def add(self, key: Any, pooled: np.ndarray, opinions: Opinions, times: np.ndarray) -> None:
         """Count each question's scores as many ``times`` as it is a target."""
-        scores = score(np.asfortranarray(pooled), np.asfortranarray(right))
+        scores = map(np.asarray, score(pooled, opinions))
         columns = [*(values * times for values in scores), times]
         sums = np.array([self._bootstrap.by_unit(column) for column in columns])
         self._sums[key] = self._sums.get(key, 0) + sums

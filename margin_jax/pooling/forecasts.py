@@ -120,7 +120,9 @@ class Forecasts:
         names = np.broadcast_to(np.array(labels, object), offered.shape)
         probability = shares(np.nan_to_num(stated.astype(np.float32), copy=False))
         label, right = np.where(offered, every, -1), truth[:, None] == every
-        return cls._of(stream, Spread(probability, label, right, truth >= 0, names, labels))
+        return cls._of(
+            stream, Spread(probability, label, offered, right, truth >= 0, names, labels)
+        )
 
     @classmethod
     def from_stream(cls, stream: Stream) -> Forecasts:
@@ -128,7 +130,8 @@ class Forecasts:
 
         The options come from the agents' answers alone, never from the truth. If the log has a
         key and a subject's answers are few and recur, each of its questions has all of them.
-        Otherwise a question has the answers given to it, and one more option, ``(other)``.
+        Otherwise a question has the answers given to it, and one more option, ``(other)``,
+        which holds probability but is never chosen as the answer.
 
         >>> stream = Stream.from_arrays([[0.8, 0.6]], [[1, 0]], answer=[[7, 3]])
         >>> forecasts = Forecasts.from_stream(stream)
@@ -139,14 +142,16 @@ class Forecasts:
 
     @classmethod
     def _of(cls, stream: Stream, fields: Spread) -> Forecasts:
-        probability, label, right, known, options, labels = fields
+        probability, label, answerable, right, known, options, labels = fields
         agent = np.where(probability.any(-1), stream.slot_agent, -1)
         sizes = (
             stream.n_agents,
             len(stream.contexts),
             max(int(label.max(initial=0)) + 1, len(labels)),
         )
-        opinions = Opinions(probability, agent, stream.context, label, right, known, *sizes)
+        opinions = Opinions(
+            probability, agent, stream.context, label, answerable, right, known, *sizes
+        )
         return cls(opinions, stream, options, labels)
 
     @property
@@ -184,8 +189,8 @@ class Forecasts:
             probability = probability[:, [self.agents.index(name) for name in stream.agents]]
         else:
             probability = probability * (stream.slots.agent >= 0)[..., None]
-        names = self.options[tasks], self.labels
-        return self._of(stream, Spread(probability, own.label, own.right, own.known, *names))
+        fields = own.label, own.answerable, own.right, own.known, self.options[tasks], self.labels
+        return self._of(stream, Spread(probability, *fields))
 
     def table(self, pooled: Mapping[str, Any], tasks: Any = slice(None)) -> pd.DataFrame:
         """Named ``[task, option]`` distributions as a table, with a row for each name and task.
@@ -201,13 +206,14 @@ class Forecasts:
             "task": self.stream.tasks[tasks],
             "context": pd.Categorical.from_codes(own.context, self.contexts),
         }
-        truth = np.where(own.right.any(1), options[rows, own.right.argmax(1)], None)
-        truth[own.known & ~own.right.any(1)] = OTHER
+        truth = np.where(own.right.any(1), options[rows, own.right.argmax(1)], OTHER)
+        truth[~own.known] = None
         tables = []
         for name, values in pooled.items():
             values = np.asarray(values)[tasks]
-            columns = {"agent": name, "answer": options[rows, values.argmax(1)]}
-            columns |= {"confidence": np.minimum(values.max(1), 1), "truth": truth}
+            best = np.where(own.answerable, values, -1).argmax(1)
+            columns = {"agent": name, "answer": options[rows, best]}
+            columns |= {"confidence": np.minimum(values[rows, best], 1), "truth": truth}
             wide = spread(values, own.label, own.n_labels, np.nan)
             columns |= {f"p_{option}": wide[:, i] for i, option in enumerate(self.labels)}
             tables.append(pd.DataFrame(common | columns))

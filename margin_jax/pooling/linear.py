@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from margin_jax.metrics import LOG_LOSS_FLOOR
 from margin_jax.metrics.rows import ratio, segment_sum
-from margin_jax.pooling.opinions import (
-    Opinions,
-    compiled_if_large,
-    contract,
-    log_score,
-    shares,
-    votes,
-)
+from margin_jax.pooling.opinions import Opinions, compiled_if_large, contract, log_score, shares
 from margin_jax.stream.layout import AnyArray, namespace
 
 TAUS = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200)
@@ -62,29 +56,20 @@ def fit_cooke(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> L
 @compiled_if_large
 def fit_cooke_held_out(seeds: Opinions, tau: Any, shrinkage: Any) -> tuple[LinearPool, AnyArray]:
     """`fit_cooke`, and each seed's distribution under the weights that the other seeds give."""
-    xp, truth = namespace(seeds.probability), seeds.of_truth()
-    score, held_out = _means(seeds, log_score(truth), shrinkage)
-    taus = candidates(tau, score)
-    weights = trust(seeds, held_out, taus)
-    likelihood = log_score(contract("tsk,ts->tk", weights, truth))
-    best = xp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
-    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, weights[..., best])
+    return _fit(seeds, tau, shrinkage, shrinkage)
 
 
 @compiled_if_large
 def fit_global(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> LinearPool:
-    """`fit_cooke` with the subjects ignored."""
-    xp = namespace(seeds.probability)
-    merged = replace(seeds, context=xp.zeros_like(seeds.context), n_contexts=1)
-    score, chosen = fit_cooke(merged, tau, shrinkage)
-    return LinearPool(xp.broadcast_to(score, (seeds.n_contexts, seeds.n_agents)), chosen)
+    """`fit_cooke` with each agent's overall score in every subject."""
+    return _fit(seeds, tau, shrinkage, math.inf)[0]
 
 
 @compiled_if_large
 def fit_accuracy(seeds: Opinions, shrinkage: Any = SHRINKAGE) -> LinearPool:
     """Weights in proportion to each agent's accuracy on a subject's seeds, shrunk as Cooke's."""
     xp, hits = namespace(seeds.probability), seeds.hits()
-    accuracy, _ = _means(seeds, hits, shrinkage)
+    accuracy, _ = _means(seeds, hits, shrinkage, shrinkage)
     return LinearPool(xp.log(accuracy + LOG_LOSS_FLOOR), xp.ones((), accuracy.dtype))
 
 
@@ -97,7 +82,7 @@ def equal_pool(opinions: Opinions) -> AnyArray:
 @compiled_if_large
 def majority_vote(opinions: Opinions) -> AnyArray:
     """Each option's share of the votes, as ``[task, option]``."""
-    return equal_pool(replace(opinions, probability=votes(opinions.probability)))
+    return equal_pool(replace(opinions, probability=opinions.votes()))
 
 
 def trust(opinions: Opinions, score: AnyArray, taus: AnyArray) -> AnyArray:
@@ -125,8 +110,24 @@ def candidates(values: Any, like: AnyArray) -> AnyArray:
     return namespace(like).asarray(values, like.dtype).reshape(-1)
 
 
-def _means(seeds: Opinions, values: AnyArray, shrinkage: Any) -> tuple[AnyArray, AnyArray]:
-    """Shrunk means by ``[context, agent]``, and by ``[task, slot]`` with that task left out."""
+def _fit(seeds: Opinions, tau: Any, shrinkage: Any, by_subject: Any) -> tuple[LinearPool, AnyArray]:
+    xp, truth = namespace(seeds.probability), seeds.of_truth()
+    score, held_out = _means(seeds, log_score(truth), shrinkage, by_subject)
+    taus = candidates(tau, score)
+    weights = trust(seeds, held_out, taus)
+    likelihood = log_score(contract("tsk,ts->tk", weights, truth))
+    best = xp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
+    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, weights[..., best])
+
+
+def _means(
+    seeds: Opinions, values: AnyArray, shrinkage: Any, by_subject: Any
+) -> tuple[AnyArray, AnyArray]:
+    """Shrunk means by ``[context, agent]``, and by ``[task, slot]`` with that task left out.
+
+    An agent's overall mean leans on the panel's by ``shrinkage``, and its mean in a subject leans
+    on that by ``by_subject``.
+    """
     xp, counted = namespace(values), seeds.present & seeds.known[:, None]
     values, own = xp.where(counted, values, 0), counted.astype(values.dtype)
     shape, agent = (seeds.n_contexts, seeds.n_agents), xp.maximum(seeds.agent, 0)
@@ -139,5 +140,5 @@ def _means(seeds: Opinions, values: AnyArray, shrinkage: Any) -> tuple[AnyArray,
     overall = shrunk(total.sum(0), count.sum(0), panel, shrinkage)
     others = shrunk(total.sum(0)[agent] - values, count.sum(0)[agent] - own, panel, shrinkage)
     at = (seeds.context[:, None], agent)
-    held_out = shrunk(total[at] - values, count[at] - own, others, shrinkage)
-    return shrunk(total, count, overall[None], shrinkage), held_out
+    held_out = shrunk(total[at] - values, count[at] - own, others, by_subject)
+    return shrunk(total, count, overall[None], by_subject), held_out

@@ -171,4 +171,4 @@ def _minimise(seeds: Opinions, design: _Design, used: Array, ridge: Array) -> _P
         shared = optax.projections.projection_non_negative(params.shared)
         return (params._replace(shared=shared), state), None
 
-    return jax.lax.scan(step, (start, adam.init(start)), np.arange(STEPS) % batches)[0][0]
+    return jax.lax.scan(step, (start, adam.init(start)), jnp.arange(STEPS) % batches)[0][0]

@@ -34,9 +34,9 @@ def online_pool(
 
     >>> from margin_jax.pooling import Forecasts
     >>> opinions = Forecasts.from_arrays([[[0.8, 0.2], [0.4, 0.6]]] * 2, truth=[0, 0]).opinions
-    >>> print(online_pool(opinions, tau=1, shrinkage=0).weights.round(2))
-    [[0.5  0.5 ]
-     [0.67 0.33]]
+    >>> weights = online_pool(opinions, tau=1, shrinkage=0).weights
+    >>> [round(weight, 2) for weight in weights[:, 0].tolist()]
+    [0.5, 0.67]
     """
     truth = opinions.of_truth()
     score = _running_scores(opinions, log_score(truth), discount, shrinkage)

@@ -46,6 +46,7 @@ class Opinions:
     agent: AnyArray  # [task, slot]; -1 in an empty slot
     context: AnyArray  # [task]
     label: AnyArray  # [task, option]: equal where options have one name; -1 for an absent option
+    answerable: AnyArray  # [task, option]: offered, and not the catch-all for unnamed answers
     right: AnyArray  # [task, option]; all False if the truth is unknown or is none of the options
     known: AnyArray  # [task]
     n_agents: int = field(metadata={"static": True})
@@ -71,9 +72,13 @@ class Opinions:
         """``[task, slot]``: the probability that each response gave the truth."""
         return contract("tso,to->ts", self.probability, self.right)
 
+    def votes(self) -> AnyArray:
+        """``[task, slot, option]``: each response's vote for its likeliest answer, ties shared."""
+        return _likeliest(self.probability, self.answerable[:, None]) * self.present[..., None]
+
     def hits(self) -> AnyArray:
         """``[task, slot]``: whether each response's likeliest option is right, ties shared."""
-        return (votes(self.probability) * self.right[:, None]).sum(-1)
+        return contract("tso,to->ts", self.votes(), self.right)
 
     def of_agent(self, agent: Any) -> AnyArray:
         """``[task, option]``: one agent's distributions, uniform where it did not respond."""
@@ -103,16 +108,19 @@ class Scores(NamedTuple):
     overconfident_errors: AnyArray  # wrong, with a probability of at least 0.9
 
 
-def score(pooled: AnyArray, right: AnyArray) -> Scores:
-    """Score ``[..., option]`` distributions against a mask of the right options.
+@compiled_if_large
+def score(pooled: AnyArray, opinions: Opinions) -> Scores:
+    """Score ``[task, option]`` distributions against the questions' truths.
 
-    >>> scores = score(np.array([0.5, 0.5, 0.0]), np.array([True, False, False]))
-    >>> [round(float(value), 3) for value in scores]
+    >>> from margin_jax.pooling import Forecasts
+    >>> opinions = Forecasts.from_arrays([[[0.2, 0.3, 0.5]]], truth=[0]).opinions
+    >>> [round(value.item(), 3) for value in score(np.array([[0.5, 0.5, 0]]), opinions)]
     [0.5, 0.693, 0.5, 0.0]
     """
-    accuracy, truth = (votes(pooled) * right).sum(-1), (pooled * right).sum(-1)
-    brier = (1 - truth) ** 2 + (pooled**2 * ~right).sum(-1)
-    sure = pooled.max(-1) >= OVERCONFIDENT - _TIE
+    pooled, right, answerable = map(_by_column, (pooled, opinions.right, opinions.answerable))
+    accuracy, truth = (_likeliest(pooled, answerable) * right).sum(1), (pooled * right).sum(1)
+    brier = (1 - truth) ** 2 + (pooled**2 * ~right).sum(1)
+    sure = (pooled * answerable).max(1) >= OVERCONFIDENT - _TIE
     return Scores(accuracy, -log_score(truth), brier, sure * (1 - accuracy))
 
 
@@ -129,14 +137,19 @@ def log_score(probability: AnyArray) -> AnyArray:
     return xp.log(xp.maximum(probability, LOG_LOSS_FLOOR))
 
 
-def votes(probability: AnyArray) -> AnyArray:
-    """One vote for the likeliest option, split among ties; none from an empty slot."""
-    if isinstance(probability, np.ndarray):
-        probability = np.asfortranarray(probability)  # NumPy is slow along a short inner axis
-    top = (probability >= probability.max(-1, keepdims=True) - _TIE) & (probability > 0)
-    return shares(top.astype(probability.dtype))
-
-
 def shares(values: AnyArray) -> AnyArray:
     """Values over their sum along the last axis; 0 where they are all 0."""
     return ratio(values, values.sum(-1, keepdims=True), 0)
+
+
+def _likeliest(probability: AnyArray, among: AnyArray) -> AnyArray:
+    """One vote for the likeliest option of those in a mask, split among ties."""
+    among = _by_column(among)
+    probability = _by_column(probability) * among
+    top = (probability >= probability.max(-1, keepdims=True) - _TIE) & among
+    return shares(top.astype(probability.dtype))
+
+
+def _by_column(array: AnyArray) -> AnyArray:
+    """The same values. NumPy is slow to reduce over options while they are the inner axis."""
+    return np.asfortranarray(array) if isinstance(array, np.ndarray) else array

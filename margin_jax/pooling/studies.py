@@ -233,7 +233,10 @@ def _study(
         for trial in trials(split, int(seed)):
             for name, fit in run_all(methods, *trial[1:]).items():
                 tally.add(
-                    (trial.condition, name), fit.pooled, trial.opinions.right, trial.split.targets
+                    (trial.condition, name),
+                    fit.pooled,
+                    result.forecasts.opinions,
+                    trial.split.targets,
                 )
         if progress:
             progress(done, len(seeds))

@@ -85,8 +85,7 @@ def curves(study: Study, ax: Axes | None = None, *, metric: str = "accuracy") ->
             ax.plot(beside, values, "o", color=ink, markersize=4, label=name)
             ax.vlines(beside, low, high, color=ink, linewidth=1)
     names = [f"{condition:g}" for condition in conditions] if numbered else conditions
-    slant = {"rotation": 30, "ha": "right"} if not numbered and len(names) > 3 else {}
-    ax.set_xticks(places, names, size=7 if len(names) > 8 else None, **slant)
+    ax.set_xticks(places, names, size=7 if len(names) > 5 else None)
     ax.set(xlabel="τ" if study.varied == "tau" else study.varied, ylabel=tables.TITLES[metric])
     ax.yaxis.set_major_locator(MaxNLocator(6))
     return ax
@@ -95,9 +94,10 @@ def curves(study: Study, ax: Axes | None = None, *, metric: str = "accuracy") ->
 def reliability(result: Evaluation, ax: Axes | None = None, *, method: str = "cooke") -> Axes:
     """A pool's accuracy against the probability of its answer, on the first split's targets."""
     targets = result.splits[0].targets
-    pooled = result.first[method].pooled[targets]
-    correct = score(pooled, result.forecasts.opinions.right[targets]).accuracy
-    ax = plots.reliability(pooled.max(1).clip(0, 1), correct.clip(0, 1), ax, color=COLOURS[method])
+    pooled, own = result.first[method].pooled, result.forecasts.opinions
+    pairs = (pooled * own.answerable).max(1), np.asarray(score(pooled, own).accuracy)
+    confidence, correct = (values[targets].clip(0, 1) for values in pairs)
+    ax = plots.reliability(confidence, correct, ax, color=COLOURS[method])
     ax.set_title(method)
     return ax
 
@@ -120,7 +120,7 @@ def pooling_page(
     for name, study in studies.items():
         _study(page, name, study)
     page.heading("Reliability")
-    shown = [name for name in ("equal", "cooke", "log-pool") if name in result.scores]
+    shown = [name for name in result.scores if name in ("equal", "cooke", "log-pool")]
     shown = shown or list(result.scores)[:3]
     caption = (
         "Accuracy against the probability of the pooled answer, on the first split's targets; "
