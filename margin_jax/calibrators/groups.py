@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from margin_jax.calibrators.base import Panel
+
+FEW = 24  # up to this many agents, comparing every pair is the fastest way to group them
 
 
 class Groups(NamedTuple):
@@ -23,10 +26,25 @@ class Groups(NamedTuple):
         position = jnp.arange(len(panel.present), dtype=jnp.int32)
         if panel.answer is None:
             return cls(jnp.zeros_like(panel.present), position)
-        first = jnp.where(panel.agreement, position[:, None], position[None, :]).min(0)
+        if len(position) > FEW:
+            return cls(panel.answered, _leaders(panel.answer, position))
+        first = jnp.where(panel.agreement, position[None, :], position[:, None]).min(1)
         return cls(panel.answered, first)
 
     def total(self, values: Float[Array, "*row agent"]) -> Float[Array, "*row agent"]:
         """For each agent, the sum over its group: the very same number for all of them."""
         sums = jnp.zeros_like(values).at[..., self.leader].add(values, mode="promise_in_bounds")
         return sums.at[..., self.leader].get(mode="promise_in_bounds")
+
+
+def _leaders(answer: Array, position: Array) -> Array:
+    """Group by hashing, in linear time. Each round settles the first answer in every bucket."""
+    buckets = 4 * len(answer) + 1
+    bucket = answer % buckets
+
+    def settle(leader: Array) -> Array:
+        waiting = jnp.where(leader < 0, position, len(answer) - 1)
+        first = jnp.full(buckets, len(answer) - 1, jnp.int32).at[bucket].min(waiting)[bucket]
+        return jnp.where((leader < 0) & (answer[first] == answer), first, leader)
+
+    return jax.lax.while_loop(lambda x: x.min() < 0, settle, jnp.where(answer < 0, position, -1))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import ndtri
 from jax.typing import DTypeLike
 
 from margin_jax.calibrators.base import (
@@ -19,17 +18,41 @@ from margin_jax.calibrators.base import (
     hyper,
 )
 from margin_jax.calibrators.margin import Margin
+from margin_jax.calibrators.panel_filter import nature
 from margin_jax.calibrators.panel_filter.agents import Agents
 from margin_jax.calibrators.panel_filter.bank import Bank
-from margin_jax.calibrators.panel_filter.evidence import evidence
-from margin_jax.calibrators.panel_filter.forecast import forecast, logit
+from margin_jax.calibrators.panel_filter.evidence import Evidence, evidence
+from margin_jax.calibrators.panel_filter.features import stated_logit
+from margin_jax.calibrators.panel_filter.forecast import forecast
+from margin_jax.calibrators.panel_filter.interval import interval
 from margin_jax.calibrators.panel_filter.prior import Prior
 from margin_jax.calibrators.panel_filter.state import PanelFilterState
-from margin_jax.calibrators.panel_filter.tallies import Tallies
 
 
 class PanelFilter(Calibrator):
-    """Calibrate the whole panel at once, from who agrees with whom and how sure they are."""
+    """Calibrate the whole panel at once, from how sure agents are and who agrees with whom.
+
+    Three models are filtered together, with f a response's features and g its answer's::
+
+        alone   p = σ(w · f + skill + slope · confidence)     blended with MARGIN
+        many    p = σ(w′ · g)                                 any number of answers may be right
+        single  p = exp(u) / (1 + Σ_answers exp(u))           u = w″ · g + Σ_backers pull
+
+    They are mixed by their running log loss; a log without answers has the first only. The
+    weights have Gaussian posteriors, one for each guess at when the tasks last changed. The
+    answer with the highest probability is selected.
+
+    Args:
+        hazard: The prior chance, on each task, of an abrupt change.
+        drift: Scales how fast the weights wander between changes.
+        level: The share of the posterior inside each interval.
+
+    >>> import margin_jax as mj
+    >>> stream = mj.Stream.from_arrays([[0.8, 0.9, 0.9]] * 30, [[1, 0, 0]] * 30, [[0, 1, 1]] * 30)
+    >>> run = mj.replay(PanelFilter(), stream)
+    >>> print(run.selected[0], run.selected[-1])  # first the majority, then who is right
+    1 0
+    """
 
     hazard: Scalar = hyper(0.003, low=0, high=0.5)
     drift: Scalar = hyper(1.0, low=0, high=100)
@@ -37,6 +60,7 @@ class PanelFilter(Calibrator):
 
     @property
     def prior(self) -> Prior:
+        """The constants."""
         return Prior()
 
     def init(self, agents: int, dtype: DTypeLike) -> PanelFilterState:
@@ -44,51 +68,49 @@ class PanelFilter(Calibrator):
         return PanelFilterState(
             Bank.fresh(prior, dtype),
             Agents.fresh(agents, dtype),
-            Tallies.fresh(agents, dtype),
             Margin().init(agents, dtype),
-            *_gates(prior),
+            jnp.zeros((2, len(nature.GUESS)), dtype),
+            _first_gates(prior),
         )
 
     def predict(self, state: PanelFilterState, panel: Panel) -> Prediction:
-        dtype = panel.confidence.dtype
-        found = forecast(state, panel, cast(self.prior, dtype))
-        p = score = found.probability
-        if found.voting is not None:
-            shared = found.voting.groups.total(p) / found.voting.size
-            score = shared
-        reach = ndtri(jnp.asarray((1 + self.level) / 2, dtype)) * jnp.sqrt(found.variance + 1e-12)
-        centre = logit(p) * jnp.sqrt(1 + jnp.pi / 8 * found.variance)
-        low, high = jax.nn.sigmoid(centre - reach), jax.nn.sigmoid(centre + reach)
-        return Prediction(p, panel, score, (jnp.minimum(low, p), jnp.maximum(high, p)))
-
-    def update(self, state: PanelFilterState, memo: Panel, feedback: Feedback) -> PanelFilterState:
-        panel, (outcome, known, earlier) = memo, feedback
         prior = cast(self.prior, panel.confidence.dtype)
         found = forecast(state, panel, prior)
-        known &= panel.present
-        if earlier is None:
-            new, first = evidence(state, panel, found, outcome, known, prior), True
-        else:
-            both = jnp.stack([known | earlier, earlier])
-            twice = jax.vmap(lambda mask: evidence(state, panel, found, outcome, mask, prior))(both)
-            new, first = jax.tree.map(lambda x: x[0] - x[1], twice), ~earlier.any()
+        ends = interval(state, found, prior, self.level)
+        return Prediction(found.probability, memo=panel, score=found.probability, interval=ends)
 
-        score, information, log_likelihood = new.shared
-        bank = state.bank.observe(score, information, (log_likelihood * prior.temper[None]).sum(1))
-        seen = jnp.maximum(new.seen, 0)
-        agents = state.agents.observe(new.score, jnp.maximum(new.information, 0), seen, prior)
-        agents = agents.advance(seen, first * bank.weight[:2].sum() ** 2, prior, self.drift)
-        bank = _where(first, bank.advance(prior, self.hazard, self.drift), bank)
-        gates = map(
-            _reweigh,
-            (state.alone_gate, state.answer_gate),
-            (prior.gate_rate[0] * new.alone_loss, prior.gate_rate[1] * new.answer_loss),
-            _gates(prior),
-            prior.gate_leak,
+    def update(self, state: PanelFilterState, memo: Panel, feedback: Feedback) -> PanelFilterState:
+        # A late outcome is held against what the filter would say now, so that it corrects no
+        # error that later tasks have corrected already.
+        panel, (outcome, known, earlier) = memo, feedback
+        prior = cast(self.prior, panel.confidence.dtype)
+        found, known = forecast(state, panel, prior), known & panel.present
+
+        def weigh(mask: Array) -> Evidence:
+            return evidence(state, found, outcome, mask, prior)
+
+        first: Array | bool = True
+        if earlier is None:
+            new = weigh(known)
+        else:
+            both = jax.vmap(weigh)(jnp.stack([known | earlier, earlier]))
+            new, first = jax.tree.map(lambda x: x[0] - x[1], both), ~earlier.any()
+
+        bank = state.bank.observe(new.score, new.information, new.log_likelihood)
+        seen, changed = jnp.maximum(new.seen, 0), (1 - bank.weight[-1]) ** 2
+        agents = (
+            state.agents.hear(stated_logit(panel), panel.present & first)
+            .observe(new.own_score, jnp.maximum(new.own_information, 0), seen, prior)
+            .advance(seen, changed, prior, self.drift)
         )
-        margin = Margin().update(state.margin, panel.confidence, feedback)
+        gates = state.gates * jnp.exp(-prior.gate_rate[:, None] * new.loss)
+        gates /= gates[:, :1] + gates[:, 1:2] + gates[:, 2:]
         learned = PanelFilterState(
-            bank, agents, state.tallies.add(new.tallies, prior), margin, *gates
+            _where(first, bank.advance(prior, self.hazard, self.drift), bank),
+            agents,
+            Margin().update(state.margin, panel.confidence, feedback),
+            nature.add(state.tally, new.tally),
+            gates + prior.gate_leak[:, None] * (_first_gates(prior) - gates),
         )
         return _where(known.any(), learned, state)
 
@@ -97,12 +119,7 @@ def _where(condition: Array | bool, new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
 
 
-def _gates(prior: Prior) -> tuple[Array, Array]:
-    margin, many, alone = prior.gate_start
-    answer = jnp.stack([alone, many, 1 - many])
-    return jnp.stack([1 - margin, margin]), answer / answer.sum()
-
-
-def _reweigh(weight: Array, loss: Array, start: Array, leak: Array) -> Array:
-    weight = weight * jnp.exp(loss.min() - loss)
-    return (1 - leak) * weight / weight.sum() + leak * start
+def _first_gates(prior: Prior) -> Array:
+    margin, blend, many = prior.gate_start
+    rows = [[1 - margin, margin, 0], [blend, (1 - blend) * many, (1 - blend) * (1 - many)]]
+    return jnp.array(rows)

@@ -1,4 +1,4 @@
-"""The constants of the filter."""
+"""The filter's constants, as fitted by ``python -m experiments.panel_filter_tune``."""
 
 from __future__ import annotations
 
@@ -6,34 +6,52 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# The three models: confidences alone; answers, of which many may be right; at most one right.
+ALONE, MANY, SINGLE = range(3)
+# Each agent's own weights: its skill, its slope on its own confidence, and the pull of its vote.
+SKILL, SLOPE, VOTE = range(3)
+
 
 class Prior(NamedTuple):
+    """Every field is a number or an array, so that ``grad`` reaches it."""
+
+    # The shared weights, by model and feature.
     mean: Any = np.array(
         [
-            [0.9, 0.3, 0.3, 0.3, 0.0, 0.0, 1.0, 0.0],
-            [0.0, 1.0, 0.3, 1.0, 0.0, 0.0, 0.0, 0.5],
-            [0.0, 1.0, 0.0, 0.3, 0.2, -0.2, 0.0, 0.0],
+            [0.75, 0.35, 0.2, 1.2, 0.3, 0.0, -0.15, 0.35],
+            [-0.3, 0.9, 0.3, 0.0, 0.2, 0.3, 0.3, 0.1],
+            [0.6, 1.1, 0.6, -0.3, 0.9, 0.6, 0.4, 0.1],
         ]
     )
     spread: Any = np.array(
         [
-            [1.0, 0.2, 0.25, 0.3, 0.3, 0.4, 0.3, 1.0],
-            [0.6, 0.3, 0.4, 0.5, 0.4, 0.3, 0.4, 0.5],
-            [0.6, 0.2, 0.3, 0.4, 0.3, 0.3, 0.5, 0.4],
+            [0.7, 0.12, 0.15, 0.5, 0.35, 1.5, 0.2, 0.25],
+            [1.5, 0.4, 1.2, 0.6, 1.0, 0.8, 1.0, 0.3],
+            [0.5, 0.35, 0.4, 0.4, 0.8, 0.3, 0.4, 0.3],
         ]
     )
-    renewal: Any = np.array([0.7, 0.4, 0.4])
-    drift: Any = np.array([2e-4, 2e-4, 2e-4])
-    ageing: Any = np.array([0.2, 0.05, 0.0125])
-    temper: Any = np.array([1.0, 0.3, 0.5])
-    agent_spread: Any = np.array([0.7, 0.3, 0.3])
-    agent_drift: Any = np.array([1e-3, 1e-3, 1e-3])
-    agent_renewal: Any = np.array([0.1, 0.05, 0.1])
-    trend_rate: Any = 0.08
-    surprise: Any = 6.0
-    sharpness: Any = np.array([1.0, 2.5])
-    crowding: Any = 0.5
-    habit_rate: Any = 0.02
-    gate_rate: Any = np.array([0.5, 0.5])
-    gate_leak: Any = np.array([0.003, 0.003])
-    gate_start: Any = np.array([0.3, 0.2, 0.1])
+    renewal: Any = np.array(  # the share of the variance that a change redraws
+        [
+            [0.85, 0.2, 0.3, 0.6, 0.2, 0.3, 0.2, 0.5],
+            [0.4, 0.4, 0.4, 0.4, 0.4, 0.4, 0.4, 0.4],
+            [0.5, 0.1, 0.1, 0.6, 0.3, 0.2, 0.2, 0.2],
+        ]
+    )
+    level_drift: Any = np.array([1e-3, 1e-3, 1e-3])  # the same for one task, for the intercept
+    drift: Any = np.array([1e-4, 1e-4, 1e-4])  # and for the other weights
+    ageing: Any = np.array([0.06, 0.025])  # the chance of moving on to the next hypothesis
+    temper: Any = np.array([0.85, 0.4, 0.4])  # each model's say in whether there was a change
+
+    # Each agent's weights.
+    agent_spread: Any = np.array([0.6, 0.2, 1.0])
+    agent_renewal: Any = np.array([0.02, 0.03, 0.01])
+    agent_drift: Any = np.array([1e-4, 2e-4, 1e-4])
+    trend_rate: Any = 0.05
+    surprise: Any = np.array([5.0, 2.5])  # what widens one agent's weights, and everyone's
+
+    sharpness: Any = np.array([3.0, 0.8])  # of the two vote shares
+
+    # The two mixtures.
+    gate_start: Any = np.array([0.2, 0.04, 0.1])  # MARGIN in the first; the first and `MANY` next
+    gate_rate: Any = np.array([0.65, 0.35])
+    gate_leak: Any = np.array([0.003, 0.001])

@@ -10,15 +10,18 @@ from jaxtyping import Float
 from margin_jax.calibrators.margin import MarginState
 from margin_jax.calibrators.panel_filter.agents import Agents
 from margin_jax.calibrators.panel_filter.bank import Bank
-from margin_jax.calibrators.panel_filter.tallies import Tallies
+from margin_jax.calibrators.panel_filter.nature import Tally
 
 
 class PanelFilterState(NamedTuple):
-    """The same structure with and without answers. Every agent axis is last."""
+    """One structure serves logs with and without answers.
+
+    Agent axes come last, and the entries of an absent agent are neither read nor changed.
+    """
 
     bank: Bank
     agents: Agents
-    tallies: Tallies
     margin: MarginState
-    alone_gate: Float[Array, " 2"]  # the weights of the `ALONE` model and MARGIN
-    answer_gate: Float[Array, " 3"]  # of those two together, `MANY` and `SINGLE`
+    tally: Tally
+    # Row 0 weighs `ALONE` and MARGIN (its last entry is 0); row 1 their blend, `MANY` and `SINGLE`.
+    gates: Float[Array, "2 3"]
