@@ -31,7 +31,7 @@ class LinearPool(NamedTuple):
     def predict(self, opinions: Opinions) -> AnyArray:
         """The pooled ``[task, option]`` distributions. No truth is read."""
         score = self.score[opinions.context[:, None], opinions.agent]
-        return mix(opinions, trust(opinions, score, self.tau[None])[..., 0])
+        return mix(opinions, shares(trust(opinions, score, self.tau[None])[..., 0]))
 
 
 def fit_cooke(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> LinearPool:
@@ -86,12 +86,19 @@ def majority_vote(opinions: Opinions) -> AnyArray:
 
 
 def trust(opinions: Opinions, score: AnyArray, taus: AnyArray) -> AnyArray:
-    """``[task, slot, τ]`` weights from ``[task, slot]`` scores; 0 in an empty slot."""
+    """``[task, slot, τ]`` weights from ``[task, slot]`` scores: 1 for the best, not normalised."""
     xp, present = namespace(score, taus), opinions.present
     best = xp.where(present, score, -xp.inf).max(1, keepdims=True)
     gap = xp.where(present, score - best, 0)
-    weights = xp.exp(gap[..., None] * taus[None, None]) * present[..., None]
-    return weights / xp.maximum(weights.sum(1, keepdims=True), 0.5)  # 0, or else at least 1
+    return xp.exp(gap[..., None] * taus[None, None]) * present[..., None]
+
+
+def likelihoods(weights: AnyArray, truth: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """By ``[task, τ]``: the log score of the pool with `trust`'s weights, and the weights' sum."""
+    xp = namespace(weights)
+    sums = contract("tjs,tsk->tjk", xp.stack([truth, xp.ones_like(truth)], 1), weights)
+    total = xp.maximum(sums[:, 1], 0.5)  # it is at least 1, unless nobody responded
+    return log_score(sums[:, 0] / total), total
 
 
 def mix(opinions: Opinions, weights: AnyArray) -> AnyArray:
@@ -115,9 +122,9 @@ def _fit(seeds: Opinions, tau: Any, shrinkage: Any, by_subject: Any) -> tuple[Li
     score, held_out = _means(seeds, log_score(truth), shrinkage, by_subject)
     taus = candidates(tau, score)
     weights = trust(seeds, held_out, taus)
-    likelihood = log_score(contract("tsk,ts->tk", weights, truth))
+    likelihood, _ = likelihoods(weights, truth)
     best = xp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
-    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, weights[..., best])
+    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, shares(weights[..., best]))
 
 
 def _means(
@@ -131,14 +138,15 @@ def _means(
     xp, counted = namespace(values), seeds.present & seeds.known[:, None]
     values, own = xp.where(counted, values, 0), counted.astype(values.dtype)
     shape, agent = (seeds.n_contexts, seeds.n_agents), xp.maximum(seeds.agent, 0)
-    cell = (seeds.context[:, None] * seeds.n_agents + agent).ravel()
+    cell = seeds.context[:, None] * seeds.n_agents + agent
     total, count = (
-        segment_sum(v.ravel(), cell, shape[0] * shape[1]).reshape(shape).astype(values.dtype)
+        segment_sum(v.ravel(), cell.ravel(), shape[0] * shape[1])
+        .reshape(shape)
+        .astype(values.dtype)
         for v in (values, counted)
     )
     panel = ratio(total.sum(), count.sum(), 0)
     overall = shrunk(total.sum(0), count.sum(0), panel, shrinkage)
     others = shrunk(total.sum(0)[agent] - values, count.sum(0)[agent] - own, panel, shrinkage)
-    at = (seeds.context[:, None], agent)
-    held_out = shrunk(total[at] - values, count[at] - own, others, by_subject)
+    held_out = shrunk(total.ravel()[cell] - values, count.ravel()[cell] - own, others, by_subject)
     return shrunk(total, count, overall[None], by_subject), held_out

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from margin_jax.metrics.rows import ratio
-from margin_jax.pooling.linear import SHRINKAGE, TAUS, candidates, mix, shrunk, trust
-from margin_jax.pooling.opinions import Opinions, log_score
+from margin_jax.pooling.linear import SHRINKAGE, TAUS, candidates, likelihoods, mix, shrunk, trust
+from margin_jax.pooling.opinions import Opinions, contract, log_score
 
 DISCOUNT = 0.995
 
@@ -41,7 +41,7 @@ def online_pool(
     truth = opinions.of_truth()
     score = _running_scores(opinions, log_score(truth), discount, shrinkage)
     weights = trust(opinions, score, candidates(tau, score))
-    likelihood = log_score((weights * truth[..., None]).sum(1))
+    likelihood, sums = likelihoods(weights, truth)
     likelihood -= likelihood.max(1, keepdims=True)
 
     def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ def online_pool(
         return jnp.where(known, discount * total + gain, total), total
 
     _, totals = jax.lax.scan(step, jnp.zeros_like(likelihood[0]), (opinions.known, likelihood))
-    blended = (weights * jax.nn.softmax(totals)[:, None]).sum(-1)
+    blended = contract("tsk,tk->ts", weights, jax.nn.softmax(totals) / sums)
     return OnlineRun(mix(opinions, blended), blended)
 
 
