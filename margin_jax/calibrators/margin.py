@@ -55,11 +55,11 @@ class Margin(Calibrator):
     [0.9, 0.8612, 0.4818]
     """
 
-    alpha: Scalar = hyper(0.04, low=0, high=1)
-    bands: int = static(3, high=100)
-    shrinkage: Scalar = hyper(100.0, low=0)
-    alpha_up: Scalar = hyper(None, low=0, high=1)
-    alpha_down: Scalar = hyper(None, low=0, high=1)
+    alpha: Scalar = hyper(default=0.04, low=0, high=1)
+    bands: int = static(default=3, high=100)
+    shrinkage: Scalar = hyper(default=100.0, low=0)
+    alpha_up: Scalar = hyper(default=None, low=0, high=1)
+    alpha_down: Scalar = hyper(default=None, low=0, high=1)
 
     independent: ClassVar[bool] = True
 

@@ -70,7 +70,11 @@ def simulate(
     panels = {name: preset(name) for name in scenarios or ["shift"]}
     if agents is not None:
         panels = {name: panel.with_agents(agents) for name, panel in panels.items()}
-    fixed = {"tasks": tasks, "delay": delay, "feedback": None if feedback == "all" else feedback}
+    fixed: dict[str, Any] = {
+        "tasks": tasks,
+        "delay": delay,
+        "feedback": None if feedback == "all" else feedback,
+    }
     fixed = {name: value for name, value in fixed.items() if value is not None}
     if both := sorted(fixed.keys() & grid.keys()):
         raise InputError(f"{both[0]} is both set and swept")

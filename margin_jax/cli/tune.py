@@ -66,7 +66,12 @@ def tune(
     title = f"Tuning {method} on " + (log.title if log else f"the simulated scenario {scenario}")
     credit = log.credit if log else None
     summary = f"Tasks in their own order; feedback: {feedback}; delay: {tuning.options['delay']}."
-    facts = {"title": title, "credit": credit, "loss": loss, "split": tuning.split}
+    facts: dict[str, object] = {
+        "title": title,
+        "credit": credit,
+        "loss": loss,
+        "split": tuning.split,
+    }
     facts |= {"settings": tuning.settings, "check": grid_check(tuning, grid)}
     text = to_json(facts | {"held_out": tuning.to_dataframe().to_dict("index")})
 

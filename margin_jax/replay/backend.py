@@ -23,7 +23,7 @@ VECTOR = 16  # float32 values in one register
 
 def on_cpu() -> bool:
     """Whether arrays go to the CPU, by default or under ``jax.default_device``."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    device = jax.config.jax_default_device
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
 
 
@@ -64,7 +64,7 @@ def in_threads(
 ) -> Iterator[Result]:
     """``map(work, items)`` on several threads; a compiled scan alone would use one core."""
     # Both settings belong to the calling thread.
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
 
     def run(item: Item) -> Result:
         with jax.enable_x64(x64), jax.default_device(device):

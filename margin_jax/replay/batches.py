@@ -50,8 +50,9 @@ def in_tiles(
         stated, correct = (_fold(x[rows]) for x in streams.slots[:2])
         wide = Stream(Responses(stated, correct, None, None, None), size * slots, Names())
         values = states and jax.tree.map(lambda x: _fold(x[rows]), states.values)
+        none: Any = np.int32(0)
         with lock:
-            found = run(wide, states and ReplayState(values, None, np.int32(0), size * slots))
+            found = run(wide, states and ReplayState(values, None, none, size * slots))
         return jax.tree.map(lambda x: _unfold(x, size), (found[0], found[1].values))
 
     outputs: list[Any] = []
@@ -67,7 +68,7 @@ def in_tiles(
 
     list(in_threads(tile, range(0, count, size), min(cores(), -(-count // size))))
     if fold:
-        tasks = np.full(count, len(stream), np.int32) + (states.tasks if states else 0)
+        tasks: Any = np.full(count, len(stream), np.int32) + (states.tasks if states else 0)
         outputs[1] = ReplayState(outputs[1], None, tasks, slots)
     shaped = jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), outputs)
     prediction, last = jax.device_put(shaped, may_alias=True)

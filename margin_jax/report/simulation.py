@@ -50,7 +50,10 @@ def plot_curves(found: xr.Dataset, metric: str, x: str, ax: Axes | None = None) 
         text = ", ".join(
             _text(v) if isinstance(v, str) else f"{k} {v:.3g}" for k, v in chosen.items()
         )
-        style = {"color": tint, "linestyle": ("-", "--", ":", "-.")[i // len(PALETTE)]}
+        style: dict[str, Any] = {
+            "color": tint,
+            "linestyle": ("-", "--", ":", "-.")[i // len(PALETTE)],
+        }
         ax.plot(
             along[known], mean[known], marker="." if len(along) < 16 else "", label=text, **style
         )

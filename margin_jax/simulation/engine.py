@@ -19,6 +19,7 @@ from margin_jax.simulation.kernel import Job, Loop, Plan, Tile, begin, run_tile
 from margin_jax.simulation.measures import METRICS, PANEL_WIDE, over_windows, value
 from margin_jax.simulation.scenario import Scenario
 from margin_jax.simulation.tiling import WINDOWS, Timeline, footprint, tile_size
+from margin_jax.simulation.world import World
 from margin_jax.stream import Stream
 from margin_jax.stream.layout import name_rank
 
@@ -128,9 +129,9 @@ def job_of(request: Request) -> Job:
 def plan_of(request: Request, job: Job, timeline: Timeline, workers: int) -> Plan:
     """The layout and tile that suit a request, if this many tiles can run at once."""
     agents, settings, source = len(request.agents), request.n_settings, job.source
-    if isinstance(request.source, Scenario):
-        dtype, slots, answers = jax.dtypes.canonicalize_dtype(float), agents, True
-        compact, strategic = False, any(agent.strategy for agent in request.source.agents)
+    if isinstance(source, World):
+        dtype, slots, answers = np.dtype(np.float32), agents, True
+        compact, strategic = False, bool(source.strategies)
     else:
         dtype, slots = source.confidence.dtype, source.confidence.shape[-1]
         compact, strategic, answers = source.agent is not None, False, source.answer is not None
@@ -160,8 +161,8 @@ def plan_of(request: Request, job: Job, timeline: Timeline, workers: int) -> Pla
 
 def _results(request: Request, windows: Arrays, by_agent: Arrays) -> Arrays:
     """Turn sums into metrics at once, so that only a few numbers per member are kept."""
-    total = {name: sum(np.moveaxis(sums, -2, 0)) for name, sums in windows.items()}
-    found = {}
+    total: dict[str, Any] = {name: sum(np.moveaxis(sums, -2, 0)) for name, sums in windows.items()}
+    found: Arrays = {}
     for metric in request.metrics:
         if metric == "pooled_ece":
             found |= {name: total[name] for name in METRICS[metric]}
@@ -187,9 +188,11 @@ def _on_each_device(work: Callable[..., Any], mesh: Mesh, shared: Any, own: Any)
     def local(shared: Any, own: Any) -> Any:
         return jax.tree.map(lambda x: x[None], work(shared, jax.tree.map(lambda x: x[0], own)))
 
-    split = PartitionSpec("tile")
-    specs = {"in_specs": (PartitionSpec(), split), "out_specs": split}
-    return jax.shard_map(local, mesh=mesh, check_vma=False, **specs)(shared, own)
+    whole, split = PartitionSpec(), PartitionSpec("tile")
+    each = jax.shard_map(
+        local, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+    )
+    return each(shared, own)
 
 
 @compiled(0, 1)

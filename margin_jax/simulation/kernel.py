@@ -23,6 +23,7 @@ from margin_jax.replay.votes import over_slots
 from margin_jax.simulation.measures import PANEL_WIDE, panel_terms, response_terms
 from margin_jax.simulation.world import Drawn, World, as_task, draw, play
 from margin_jax.stream import Responses
+from margin_jax.stream.layout import AnyArray
 
 Totals = dict[str, Array]
 
@@ -55,9 +56,9 @@ class Job(NamedTuple):
 
     calibrator: Calibrator
     source: World | Responses  # stored arrays are [run, task, ...]
-    rank: Array | None
-    tasks: Array
-    start: Array | None  # the first task that is scored
+    rank: AnyArray | None
+    tasks: AnyArray
+    start: AnyArray | None  # the first task that is scored
 
 
 class Tile(NamedTuple):
@@ -129,7 +130,7 @@ def _rows(plan: Plan, job: Job, run: Array, task: Array) -> Drawn:
     if isinstance(source, World):
         traits = jax.tree.map(lambda x: x[None, :, None], source.traits)
         world = World(**vars(source) | {"traits": traits})
-        rows = cast(draw(world, run[None, None], task[:, None, None]), plan.dtype)
+        rows = draw(world, run[None, None], task[:, None, None])
         rows = rows._replace(context=jnp.broadcast_to(rows.context[:, 0], (len(task), len(run))))
     else:
 
@@ -159,13 +160,15 @@ def _advance(
     if plan.layout == "settings":
         by_agent = jax.tree.map(lambda x: x.swapaxes(0, 1), rows)
         loop, *found = jax.lax.map(lambda own: scan(None, tile.settings, *own), (loop, by_agent))
-        return loop, *jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), found)
+        sums, kept = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), found)
+        return loop, sums, kept
 
     roles = None if roles is None else jnp.repeat(roles, plan.members)
     # Fused with the reshape, the generator would be left scalar.
     flat = jax.tree.map(lambda x: jax.lax.optimization_barrier(x).reshape(plan.block, -1), rows)
     loop, *found = scan(roles, _by_lane(tile.settings, plan), loop, flat)
-    return loop, *jax.tree.map(lambda x: x.reshape(*x.shape[:-1], plan.agents, -1), found)
+    sums, kept = jax.tree.map(lambda x: x.reshape(*x.shape[:-1], plan.agents, -1), found)
+    return loop, sums, kept
 
 
 def _scan(

@@ -28,7 +28,7 @@ def labelled(
     run = "seed" if simulated else "run"
     ends = np.minimum(np.arange(WINDOWS + 1) * Timeline.of(request.tasks).window, request.tasks)
     scored = ends[1:] > np.maximum(ends[:-1], request.start)
-    labels = {
+    labels: dict[str, Any] = {
         run: request.runs.astype(int),
         "time": ends[1:][scored],
         "agent": list(request.agents),

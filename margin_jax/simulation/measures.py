@@ -53,7 +53,7 @@ def panel_terms(
     metrics: Sequence[str], calibrated: Array, score: Array | None, rows: Drawn, rank: Array | None
 ) -> dict[str, Array]:
     """What each task adds to the sums, from ``[slot, task]`` arrays."""
-    terms = {}
+    terms: dict[str, Array] = {}
     if "selection_accuracy" in metrics:
         weight, present = calibrated if score is None else score, ~jnp.isnan(rows.confidence)
         chosen = winners(weight, present, rows.answer, rank, summed=score is None)

@@ -6,7 +6,6 @@ and in any order. The hash is a few integer operations, which fuse into the surr
 
 from __future__ import annotations
 
-import functools
 import math
 
 import jax
@@ -53,7 +52,10 @@ def normal(key: Array, purpose: int) -> Array:
     """
     x = 2 * uniform(key, purpose) - 1
     w = -jnp.log((1 - x) * (1 + x))
-    return x * functools.reduce(lambda total, term: total * w + term, QUANTILE[1:], QUANTILE[0])
+    total = jnp.full_like(w, QUANTILE[0])
+    for term in QUANTILE[1:]:
+        total = total * w + term
+    return x * total
 
 
 def normal_cdf(x: Array) -> Array:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import numbers
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -246,7 +245,7 @@ def runs_of(source: Scenario | Stream, seeds: int | Sequence[int] | None) -> np.
         if seeds is not None:
             raise InputError("seeds are for scenarios; for a log use stream.shuffle(copies=...)")
         return np.arange(math.prod(source.batch_shape), dtype=np.uint32)
-    if seeds is None or isinstance(seeds, numbers.Number):
+    if not isinstance(seeds, Sized):
         count: Any = SEEDS if seeds is None else seeds
         check_count("seeds", count, 1, MAX_RUNS)
         return np.arange(count, dtype=np.uint32)

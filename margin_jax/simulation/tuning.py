@@ -67,7 +67,9 @@ class Tuning:
         """Sweep these values around the tuned calibrator, on each ``part``: tuning and held out."""
         import xarray as xr
 
-        options = self.options | values | {"metrics": self.loss, "progress": progress}
+        options: dict[str, Any] = (
+            self.options | values | {"metrics": self.loss, "progress": progress}
+        )
         parts = [
             sweep(self.calibrator, self.source, stop=self.split, **options),
             sweep(self.calibrator, self.source, start=self.split, **options),
@@ -148,7 +150,7 @@ def tune(
     plan = plan_of(request, job, timeline, workers=1)
     free = np.array([_freed(first[name][0], *ranges[name]) for name in ranges], plan.dtype)
     shape, path = (plan, timeline.calls, tuple(ranges.items()), steps), []
-    state = (free, _optimiser(learning_rate, steps).init(free))
+    state: Any = (free, _optimiser(learning_rate, steps).init(free))
     for step in range(steps):
         state, value, tried = _step(*shape, job, runs, float(learning_rate), *state)
         path.append([value.item(), *np.asarray(tried).tolist()])
@@ -157,12 +159,14 @@ def tune(
         if progress is not None:
             progress(step + 1, steps)
 
-    losses, *tried = np.transpose(path)
+    losses, *values = np.transpose(path)
     best = int(np.nanargmin(losses))
     found = {
-        name: float(np.clip(x[best], *ranges[name])) for name, x in zip(ranges, tried, strict=True)
+        name: float(np.clip(x[best], *ranges[name])) for name, x in zip(ranges, values, strict=True)
     }
-    columns = {name: ("step", x) for name, x in zip([loss, *ranges], [losses, *tried], strict=True)}
+    columns = {
+        name: ("step", x) for name, x in zip([loss, *ranges], [losses, *values], strict=True)
+    }
     history = xr.Dataset(columns, {"step": np.arange(steps)})
     tuned, options = calibrator.replace(**found), {"feedback": feedback, "delay": rules.delay}
     options |= {"seeds": runs} if simulated else {}
@@ -230,7 +234,7 @@ def _step(
         values = {name: _bounded(free[i], *bounds) for i, (name, bounds) in enumerate(ranges)}
         tile = Tile(runs, {name: jnp.full(len(runs), value) for name, value in values.items()})
 
-        def call(loop: Any, first: Array) -> tuple[Any, list[Array]]:
+        def call(loop: Any, first: Array) -> tuple[Any, Any]:
             loop, sums, _ = run_tile(plan, job, tile, loop, first)
             return loop, [sums[name].sum() for name in METRICS[plan.metrics[0]]]
 

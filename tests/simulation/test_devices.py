@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import margin_jax as mj
+from margin_jax.simulation import engine, tiling
 
 SCRIPT = """
 import json, sys, jax
@@ -53,3 +54,16 @@ def test_every_process_gets_the_whole_result(processes, devices):
         )
         assert count == processes * devices
         np.testing.assert_array_equal(values, alone["ece_runs"])
+
+
+def test_the_tiling_for_accelerators(monkeypatch):
+    def run():
+        rates = np.geomspace(0.01, 0.5, 50)
+        return mj.sweep(mj.Margin(), "shift", tasks=100, seeds=3, alpha=rates, metrics="brier")
+
+    expected = run()
+    for module in (engine, tiling):
+        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    assert tiling.tile_size("folded", 10**6, 18, 18, each=1, workers=1) > 50_000
+    assert tiling.tile_size("folded", 10**6, 18, 18, each=2**28, workers=1) <= 8
+    np.testing.assert_allclose(run()["brier_runs"], expected["brier_runs"], atol=1e-6)

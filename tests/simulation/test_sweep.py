@@ -105,6 +105,14 @@ def test_a_seed_gives_the_same_bits_however_the_work_is_split():
     xr.testing.assert_equal(run([17, 2], 3), whole.sel(seed=[17, 2]))
 
 
+def test_x64_leaves_a_scenario_in_float32_and_a_stream_in_its_own_precision(x64):
+    assert_scores(mj.sweep(mj.Margin(), CHURN, seeds=[4]), mj.replay(mj.Margin(), CHURN.sample(4)))
+    stream = random_stream()
+    expected = mj.metrics.brier(mj.replay(mj.Margin(), stream).calibrated, stream.correct)
+    found = mj.sweep(mj.Margin(), stream, metrics="brier")["brier"]
+    assert float(found) == pytest.approx(expected, abs=1e-13)
+
+
 def test_a_stream_longer_than_one_call(monkeypatch):
     monkeypatch.setattr(tiling, "BLOCK", 2)
     monkeypatch.setattr(tiling, "BLOCKS", 2)
