@@ -26,6 +26,8 @@ from margin_jax.replay import replay
 from margin_jax.stream import Stream
 
 MAX_CHECKPOINTS = 200
+MAX_HORIZON = 100_000
+CORRELATION_TASKS = 500  # before a checkpoint
 
 
 class Summary(NamedTuple):
@@ -113,7 +115,10 @@ def compare(
     predictions |= {name: _rescale(table, windows, correct) for name, table in tables.items()}
     bootstrap = TaskBootstrap(len(scored), seed=seed)
     labelled = ~np.isnan(correct).all(1)
-    correlations = [task_correlation(stream[max(t - 500, 0) : t], margin.bands) for t in stops[:-1]]
+    correlations = [
+        task_correlation(stream[max(t - CORRELATION_TASKS, 0) : t], margin.bands)
+        for t in stops[:-1]
+    ]
 
     def density(found: list[Summary]) -> Estimate:
         parts = zip(windows, ends - stops, (s.mean for s in found), correlations, strict=False)
@@ -145,16 +150,16 @@ def _windows(tasks: int, checkpoints: Any, horizon: int) -> tuple[np.ndarray, np
     number = wanted.size if wanted.ndim else wanted
     if wanted.dtype.kind not in "iu" or wanted.ndim > 1 or not 1 <= number <= MAX_CHECKPOINTS:
         raise InputError(f"there must be 1 to {MAX_CHECKPOINTS} checkpoints, not {checkpoints!r}")
-    if not isinstance(horizon, int | np.integer) or horizon < 1:
-        raise InputError(f"horizon must be a positive number of tasks, not {horizon!r}")
+    if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
+        raise InputError(f"horizon must be 1 to {MAX_HORIZON:,} tasks, not {horizon!r}")
     if tasks < 2:
         raise InputError("a comparison needs at least 2 tasks: some to fit and some to score")
     if not wanted.ndim:
-        wanted = np.maximum(np.arange(1, wanted + 1) * tasks // (wanted + 1), 1)
+        wanted = np.maximum(np.arange(1, int(wanted) + 1) * tasks // (wanted + 1), 1)
     elif wanted.min() < 1 or wanted.max() >= tasks:
         raise InputError(f"checkpoints must be task positions from 1 to {tasks - 1}")
     stops = np.r_[np.unique(wanted), tasks].astype(int)
-    return stops, np.minimum(stops + min(horizon, tasks), np.r_[stops[1:], tasks])
+    return stops, np.minimum(stops + horizon, np.r_[stops[1:], tasks])
 
 
 def _summarise(found: Draws) -> Summary:

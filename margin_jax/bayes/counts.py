@@ -23,7 +23,7 @@ MAX_CELLS = 100_000  # periods × agents × bands; 500 agents take 18,000
 class Counts(NamedTuple):
     """Each agent's known outcomes in each band. Discounting makes the counts fractional."""
 
-    count: Float[Any, "agent band"]  # type: ignore[assignment]
+    count: Float[Any, "agent band"]
     right: Float[Any, "agent band"]
     confidence: Float[Any, "agent band"]  # c̄; the band's midpoint if it is unused
     usage: Float[Any, "agent band"]  # like `count`, but aged by all the agent's outcomes
@@ -38,7 +38,7 @@ class Periods(NamedTuple):
     """
 
     edges: np.ndarray  # [period + 1]: task positions
-    count: Float[Any, "period agent band"]  # type: ignore[assignment]
+    count: Float[Any, "period agent band"]
     right: Float[Any, "period agent band"]
     basis: Float[Any, "period mode"]
     variance: Float[Any, " mode"]

@@ -23,7 +23,7 @@ _CORRELATIONS = np.arange(20) / 20
 
 def task_log_likelihood(rows: Outcomes, tasks: int, chances: np.ndarray) -> np.ndarray:
     """``[chain, draw, task]``, from each cell's chance of success in ``[chain, draw, ...]``."""
-    flat = chances.reshape(np.prod(chances.shape[:2]), -1).T.astype(np.float32)
+    flat = chances.reshape(chances.shape[0] * chances.shape[1], -1).T.astype(np.float32)
 
     def part(weight: np.ndarray, chance: np.ndarray) -> np.ndarray:
         table = sparse.csr_array((weight, (rows.task, rows.cell)), (tasks, len(flat)), np.float32)

@@ -82,7 +82,8 @@ def draw_prior(
 ) -> Sites:
     """``[1, draw, ...]`` draws given the stated confidences and no outcome."""
     tally, model = _shared(tally, model)
-    blind = Tally(*(part._replace(count=0 * part.count, right=0 * part.right) for part in tally))
+    # Counts that all but vanish still tell which bands are used.
+    blind = Tally._make(p._replace(count=1e-20 * p.count, right=0 * p.right) for p in tally)
     found = prior(blind, fixed, _keys(rng, 1)[0], model, draws, rate)
     sites = {name: np.asarray(values)[None] for name, values in found.items()}
     _complete(sites, tally, rng)

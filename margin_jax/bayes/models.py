@@ -6,7 +6,8 @@ Agent i's accuracy in band k has the prior mean m = γ_i c̄_ik and the prior we
     logit(γ_i c̄_i*) ~ Normal(μ, τ)                μ ~ Normal(1, 1.5),  ln τ ~ Normal(ln 0.5, 0.7)
 
 c̄_i* belongs to the highest band that the agent uses, so m stays below 1 without a clip, whose
-corner would trouble the sampler.
+corner would trouble the sampler. (Models that record `own_drift` are taken to describe the present,
+so `fit` pairs their accuracy with the discounted c̄.)
 
 Sites whose names start with an underscore are the sampler's own coordinates; `fit` drops them.
 """

@@ -109,10 +109,11 @@ def fit(
         if sites and f"{name}_predictive" in groups:
             more[f"{name}_predictive"] = {"right": _replicate(sites, counts, rng)}
     if "log_likelihood" in groups:
-        rows, chances = outcomes(stream, bands), found.sites.get("rate", found.sites["accuracy"])
+        rows, chances = outcomes(stream, bands), found.sites["accuracy"]
         if "rate" in found.sites:
             period = np.searchsorted(counts.periods.edges, rows.task, "right") - 1
             rows = rows._replace(cell=rows.cell + period * counts.total.count.size)
+            chances = found.sites["rate"]
         more["log_likelihood"] = {"outcomes": task_log_likelihood(rows, len(stream), chances)}
 
     name = getattr(function, "__name__", "custom")
@@ -127,7 +128,7 @@ def fit(
 
 def best_agent(tree: xr.DataTree) -> xr.DataArray:
     """The probability that each agent has the highest overall accuracy."""
-    overall = tree["posterior"]["overall_accuracy"]
+    overall = tree.posterior["overall_accuracy"]
     top = overall == overall.max("agent")
     return (top / top.sum("agent")).mean(("chain", "draw")).rename("best")
 
@@ -147,7 +148,7 @@ def to_tree(
     found: Draws, stream: Stream, counts: Tally, more: dict[str, Sites], **attrs: Any
 ) -> xr.DataTree:
     """Label draws with the stream's names. Attributes hold only what netCDF can save."""
-    coords = {
+    coords: dict[str, Any] = {
         "agent": list(stream.agents),
         "band": band_names(counts.total.count.shape[1]),
         "period": counts.periods.edges[:-1],

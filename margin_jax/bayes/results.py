@@ -126,7 +126,7 @@ class Comparison:
         """The posterior of k_s at the end, and the probability that it is below MARGIN's."""
         rows = {}
         for name, tree in self.fits.items():
-            draws = tree["posterior"]["shrinkage"].values
+            draws = tree.posterior["shrinkage"].values
             ends = np.quantile(draws, [0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2])
             rows[name] = [*ends, np.mean(draws < self.margin.shrinkage)]
         return _table(rows, ("median", "low", "high", "below_margin"), "model")

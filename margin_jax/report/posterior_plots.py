@@ -78,7 +78,7 @@ def shrinkage_density(comparison: Comparison, ax: Axes | None = None) -> Axes:
     prior = norm.pdf(np.log(grid - 1), *SHRINKAGE_PRIOR) * grid / (grid - 1)
     ax.fill_between(grid, prior, color="#e5e7eb", label="prior")
     for name, tree in comparison.fits.items():
-        density = gaussian_kde(np.log(tree["posterior"]["shrinkage"].values.ravel()))
+        density = gaussian_kde(np.log(tree.posterior["shrinkage"].values.ravel()))
         ax.plot(grid, density(np.log(grid)), color=COLOURS[name], label=name)
     setting = comparison.margin.shrinkage
     ax.axvline(max(setting, 1), color=colour("margin"), ls="--", label=f"MARGIN: {setting:g}")
@@ -110,7 +110,7 @@ def calibration_curve(
 def chains(tree: xr.DataTree, ax: Axes | None = None) -> Axes:
     """Each chain's draws of k_s: they should be alike, and show no trend."""
     ax = axes(ax)
-    ax.plot(tree["posterior"]["shrinkage"].values.T, lw=0.4, alpha=0.7)
+    ax.plot(tree.posterior["shrinkage"].values.T, lw=0.4, alpha=0.7)
     ax.set(yscale="log", xlabel="draw", ylabel="$k_s$", title=tree.attrs["model"])
     return ax
 

@@ -70,6 +70,7 @@ def tables(comparison: Comparison) -> dict[str, Titled]:
         "best": _titled(
             found["best"].head(BEST_SHOWN),
             "The probability of being the most accurate agent: over the log (plain), or now",
+            interval="",
             **{name: (name, ".3f") for name in comparison.fits},
         ),
         "cost": _titled(
