@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from array import array
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -21,7 +21,8 @@ from margin_jax.stream.layout import MAX_AGENTS, check_size
 
 # Outcomes with their memo, packed for the compiled step, and whether earlier ones came before.
 Lesson = tuple[bytes, bool]
-_DUE = bytes(array("d", [1]))
+_NUMBER = struct.Struct("d")
+_DUE = _NUMBER.pack(1)
 
 
 class Engine:
@@ -42,12 +43,20 @@ class Engine:
         self._bound = calibrator.bind(filled)
         self.layout = layout_of(Packing.of(self._bound), len(names), bool(answers))
         self._settings = pack(self._bound).tobytes()
-        self._unknown = array("d", [math.nan] * len(names))
-        self._no_labels = array("d", [-1] * (len(names) + 1))  # and then the context
-        self._no_lesson = (bytes(8 + 8 * self.layout.memo.size) + bytes(self._unknown), False)
+        # Most tasks list every agent, in the order of their columns, which saves the look-ups.
+        order = list(self.column)
+        self._order = order if order == list(names[: len(order)]) else None
+        self._full_row = struct.Struct(f"{len(order)}d")
+        self._spare = _NUMBER.pack(math.nan) * (len(names) - len(order))
+        self._blank = _NUMBER.pack(math.nan) * len(names)
+        self._no_lesson = (bytes(8 + 8 * self.layout.memo.size) + self._blank, False)
         self._memo_start = self.layout.state.size
         self._memo_end = self._memo_start + self.layout.memo.size
         self._steps: dict[bool, Step] = {}
+
+    def knows(self, agents: Mapping[str, Any]) -> bool:
+        """Whether all of these have a column."""
+        return list(agents) == self._order or agents.keys() <= self.column.keys()
 
     def joined(self, agents: Iterable[Any], answers: bool | None) -> Engine:
         """With columns for these agents too. Their number at least doubles when they run out."""
@@ -86,7 +95,7 @@ class Engine:
 
     def lesson(self, record: Record, new: Mapping[str, float]) -> Lesson:
         """What the calibrator is to learn from a task's new outcomes."""
-        packed = _DUE + self.memo(record) + self._spread(self._unknown, new)
+        packed = _DUE + self.memo(record) + self._spread(new)
         if record.waiting < len(record.outcomes):
             earlier = {
                 name: outcome
@@ -94,15 +103,12 @@ class Engine:
                 if outcome is not None and name not in record.removed
             }
             if earlier:
-                return packed + self._spread(self._unknown, earlier), True
+                return packed + self._spread(earlier), True
         return packed, False
 
     def learn(self, values: np.ndarray, lesson: Lesson) -> np.ndarray:
         """The state after a lesson."""
-        out = self.prepare(lesson)(
-            self._settings, values, lesson[0], self._unknown, self._no_labels
-        )
-        return out[: self._memo_start]
+        return self.predict(values, lesson, {}, {}, 0)[0]
 
     def predict(
         self,
@@ -113,22 +119,20 @@ class Engine:
         context: int,
     ) -> tuple[np.ndarray, Record, Scores]:
         """Learn a lesson, then score a task. The new state comes first."""
-        answers = self._spread(self._no_labels, labels)
-        answers[-1] = context
-        lesson, row = lesson or self._no_lesson, self._spread(self._unknown, stated)
-        out = self.prepare(lesson)(self._settings, values, lesson[0], row, answers)
-        column, columns = self.column, len(self.names)
+        lesson = lesson or self._no_lesson
+        panel = self._spread(stated) + self._spread(labels) + _NUMBER.pack(context)
+        out = self.prepare(lesson)(self._settings, values, lesson[0], panel)
+        columns = len(self.names)
         start, end = self._memo_start, self._memo_end
         record = Record(dict.fromkeys(stated), len(stated), out[start:end].tobytes(), columns)
 
         found = out[end:].tolist()
         leaders: list[Any] = list(compress(self.names, found))
-        p = found[columns:]
-        calibrated = {name: p[column[name]] for name in stated}
+        calibrated = self._gather(found[columns:], stated)
         interval = None
         if self.layout.interval:
-            low, high = p[columns:], p[2 * columns :]
-            interval = {name: (low[column[name]], high[column[name]]) for name in stated}
+            low, high = (self._gather(found[k * columns :], stated) for k in (2, 3))
+            interval = {name: (low[name], high[name]) for name in stated}
         return out[:start], record, (leaders, calibrated, interval)
 
     def prepare(self, lesson: Lesson) -> Step:
@@ -138,11 +142,19 @@ class Engine:
             self._steps[in_parts] = Step(self.layout, in_parts)
         return self._steps[in_parts]
 
-    def _spread(self, blank: array, values: Mapping[str, float]) -> array:
-        row, column = blank[:], self.column
+    def _spread(self, values: Mapping[str, float]) -> bytes:
+        """Values by column, packed; NaN for the others."""
+        if list(values) == self._order:
+            return self._full_row.pack(*values.values()) + self._spare
+        row, column = memoryview(bytearray(self._blank)).cast("d"), self.column
         for name, value in values.items():
             row[column[name]] = value
-        return row
+        return row.tobytes()
+
+    def _gather(self, row: Any, agents: Iterable[str]) -> dict[str, float]:
+        if list(agents) == self._order:
+            return dict(zip(agents, row, strict=False))
+        return {name: row[self.column[name]] for name in agents}
 
     def _index(self, kept: Iterable[int]) -> np.ndarray:
         index, kept = np.full(len(self.names), -1, np.int32), list(kept)

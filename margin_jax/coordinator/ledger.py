@@ -99,7 +99,7 @@ class Ledger:
         counts.ignored += given - len(new) - repeated
         if new:
             record = self.pending[task]
-            self._revise(task, record, {**record.outcomes, **new}, record.waiting - len(new))
+            self._revise(task, record, record.outcomes | new, record.waiting - len(new))
 
     def remove(self, agent: str, column: int) -> None:
         """Stop waiting for an agent, whose column is now free for another."""

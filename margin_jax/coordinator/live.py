@@ -126,7 +126,7 @@ class Coordinator:
                     f"task {task!r}: a coordinator takes (answer, confidence) pairs or bare "
                     "confidences, never both; for a response with no answer give (None, confidence)"
                 )
-            if answers != engine.answers or not stated.keys() <= engine.column.keys():
+            if answers != engine.answers or not engine.knows(stated):
                 engine, values = self._admit(stated, answers)
             values, record, scores = engine.predict(values, self._lesson, stated, labels, code)
 

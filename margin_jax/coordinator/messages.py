@@ -15,6 +15,8 @@ from margin_jax.errors import InputError
 TaskId = str | int
 # Who scored highest, then by agent the calibrated values and any intervals.
 Scores = tuple[list[str], dict[str, float], dict[str, tuple[float, float]] | None]
+_PAIRS = (tuple, list)
+_BARE = object()  # stands for the answer of a response that is a confidence alone
 _PROGRAM = re.compile(r"\n|^(\t|  )\s*\S+\s+\S")
 
 
@@ -85,26 +87,26 @@ def read_responses(task: TaskId, responses: Any) -> tuple[dict[str, float], dict
     spellings: dict[str, int] = {}
     distinct: dict[Hashable, int] = {None: -1}
     for name, response in _items(task, "responses", responses):
-        pair = type(response) is tuple or isinstance(response, tuple | list)
-        if pair:
-            if len(response) != 2:
-                raise InputError(f"task {task!r}: {name!r} must give (answer, confidence)")
-            answer, confidence = response
+        if isinstance(response, _PAIRS):
+            try:
+                answer, confidence = response
+            except ValueError:
+                raise InputError(
+                    f"task {task!r}: {name!r} must give (answer, confidence)"
+                ) from None
         else:
-            confidence = response
+            answer, confidence = _BARE, response
         if type(confidence) is not float or not 0.0 <= confidence <= 1.0:
             confidence = read_fraction(confidence, f"task {task!r}: the confidence of {name!r}")
             if confidence is None:
                 continue
         stated[name] = confidence
-        if not pair:
-            continue
-        if type(answer) is not str:
-            labels[name] = distinct.setdefault(_identity(answer, task, name), len(distinct))
-        elif answer in spellings:
+        if type(answer) is str:
+            if answer not in spellings:
+                spellings[answer] = distinct.setdefault(_text(answer), len(distinct))
             labels[name] = spellings[answer]
-        else:
-            labels[name] = spellings[answer] = distinct.setdefault(_text(answer), len(distinct))
+        elif answer is not _BARE:
+            labels[name] = distinct.setdefault(_identity(answer, task, name), len(distinct))
     return stated, labels
 
 
@@ -129,6 +131,8 @@ def read_fraction(value: Any, what: str) -> float | None:
     """A number in [0, 1]; None if the value is None or NaN."""
     if value is None:
         return None
+    if isinstance(value, float) and 0 <= value <= 1:
+        return float(value)
     if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
         array = np.asarray(value)
         if array.dtype.kind in "fiu" and not (array < 0 or array > 1):

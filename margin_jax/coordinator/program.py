@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jaxlib import xla_client
 
 from margin_jax.calibrators.base import (
@@ -28,6 +30,7 @@ from margin_jax.replay.step import Rules, blank_item, scores
 from margin_jax.selection import choose
 
 FEW = 32
+_NEEDS_RUNTIME = r"hlo\.(scatter|sort|top_k|fft|custom_call|composite|convolution|triangular)"
 
 
 class Layout(NamedTuple):
@@ -99,13 +102,26 @@ def compiled_step(layout: Layout, in_parts: bool) -> Any:
         learned = calibrator.update(state, layout.memo.unpack(memo), feedback)
         state = jax.tree.map(partial(jnp.where, due[0] > 0), learned, state)
 
-        panel = Panel.of(stated, label.astype(jnp.int32) if layout.answers else None, context[0])
+        answer = jnp.where(jnp.isnan(label), -1, label).astype(jnp.int32)
+        panel = Panel.of(stated, answer if layout.answers else None, context[0])
         prediction = calibrator.predict(state, panel)
         leaders = _leaders(prediction, panel)
         return pack((state, prediction.memo, leaders, prediction.calibrated, prediction.interval))
 
     with _own_settings():
-        return jax.jit(step).lower(np.zeros(sum(sizes))).compile()
+        return _compile(jax.jit(step), np.zeros(sum(sizes)))
+
+
+def _compile(step: Any, vector: np.ndarray) -> Any:
+    """As one kernel rather than a dozen, unless an operation needs XLA's runtime around it."""
+
+    def whole(vector: Array) -> Any:
+        return set_xla_metadata(step(vector), xla_cpu_small_call="true", inlineable="false")
+
+    lowered = step.lower(vector)
+    if not re.search(_NEEDS_RUNTIME, lowered.as_text()):
+        lowered = jax.jit(whole).lower(vector)
+    return lowered.compile()
 
 
 class Step:

@@ -32,9 +32,11 @@ def assert_as_replayed(decisions, run, tolerance=1e-9):
         return np.array([[row.get(name, absent) for name in agents] for row in rows])
 
     calibrated = table([d.calibrated for d in decisions], np.nan)
-    np.testing.assert_allclose(calibrated, run.calibrated, atol=tolerance, rtol=0)
+    np.testing.assert_allclose(calibrated, np.asarray(run.calibrated), atol=tolerance, rtol=0)
     assert [d.agent for d in decisions] == [agents[i] if i >= 0 else None for i in selected]
     assert [d.tied for d in decisions] == run.selection.tied.tolist()
     if run.interval is not None:
         ends = table([d.interval for d in decisions], (np.nan, np.nan))
-        np.testing.assert_allclose(ends, np.stack(run.interval, -1), atol=tolerance, rtol=0)
+        np.testing.assert_allclose(
+            ends, np.stack([*map(np.asarray, run.interval)], -1), atol=tolerance, rtol=0
+        )
