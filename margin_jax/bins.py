@@ -21,13 +21,13 @@ def bin_mask(values: Array, bins: int) -> Array:
     """``[bins, ...]``: which bin holds each value. NaN is in none."""
     edges = bin_edges(bins, values.dtype).reshape(-1, *[1] * values.ndim)
     edges[-1] = np.inf
-    return (values >= edges[:-1]) & (values < edges[1:])
+    return (values[None] >= edges[:-1]) & (values[None] < edges[1:])
 
 
 def bin_index(values: Array, bins: int) -> Array:
     """The bin that holds each value, from 0 to ``bins - 1``."""
     inner = bin_edges(bins, values.dtype)[1:-1].reshape(-1, *[1] * values.ndim)
-    return jnp.sum(values >= inner, axis=0, dtype=jnp.int32)
+    return jnp.sum(values[None] >= inner, axis=0, dtype=jnp.int32)
 
 
 def bin_lookup(table: Array, values: Array) -> Array:

@@ -94,7 +94,7 @@ class Calibrator(ABC):
     with `static` or `host`.
 
     >>> class Shrink(Calibrator):
-    ...     weight: float = hyper(0.5, low=0, high=1)
+    ...     weight: float = hyper(default=0.5, low=0, high=1)
     ...     def init(self, agents, dtype): return ()
     ...     def predict(self, state, panel): return Prediction(self.weight * panel.confidence)
     ...     def update(self, state, memo, feedback): return state

@@ -4,7 +4,6 @@ The checks share a few shapes, because compiling is what takes the time.
 """
 
 import dataclasses
-import traceback
 from functools import cache
 from typing import ClassVar
 
@@ -163,13 +162,8 @@ def independence_holds_if_promised(calibrator):
 
 def ranks_are_never_promoted(calibrator):
     with jax.numpy_rank_promotion("raise"):
-        try:
-            for stream in (WHOLE, NO_ANSWERS):
-                jax.eval_shape(mj.replay, calibrator, stream)
-        except ValueError as error:
-            if "bins.py" in "".join(traceback.format_tb(error.__traceback__)):
-                pytest.xfail("bin_mask and bin_index promote the rank of their values")
-            raise
+        for stream in (WHOLE, NO_ANSWERS):
+            jax.eval_shape(mj.replay, calibrator, stream)
 
 
 CHECKS = [
