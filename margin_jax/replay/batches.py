@@ -39,23 +39,20 @@ def in_tiles(
 
     streams = jax.tree.map(flat, stream)
     states = state and jax.tree.map(lambda x: flat(x, state.tasks.ndim), state)
-    lock = threading.Lock()  # so that only one thread compiles; a call returns before its work
 
     def mapped(rows: slice) -> Any:
-        inputs = jax.tree.map(lambda x: x[rows], (streams, states))
-        with lock:
-            return run(*inputs)[:2]
+        return run(*jax.tree.map(lambda x: x[rows], (streams, states)))[:2]
 
     def folded(rows: slice) -> Any:
         stated, correct = (_fold(x[rows]) for x in streams.slots[:2])
         wide = Stream(Responses(stated, correct, None, None, None), size * slots, Names())
         values = states and jax.tree.map(lambda x: _fold(x[rows]), states.values)
         none: Any = np.int32(0)
-        with lock:
-            found = run(wide, states and ReplayState(values, None, none, size * slots))
+        found = run(wide, states and ReplayState(values, None, none, size * slots))
         return jax.tree.map(lambda x: _unfold(x, size), (found[0], found[1].values))
 
     outputs: list[Any] = []
+    lock = threading.Lock()
 
     def tile(first: int) -> None:
         rows = slice(min(first, count - size), first + size)  # the last one overlaps

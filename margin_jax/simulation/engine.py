@@ -82,8 +82,7 @@ def execute(request: Request, advance: Callable[[float], None]) -> Arrays:
         by_agent: Arrays = {}
         for call in range(timeline.calls):
             first = np.int32(call * plan.segments * plan.blocks * plan.block)
-            with lock:  # so that only one thread compiles; the call returns before its work
-                loop, *sums = _run(plan, mesh, job, tile, loop, first)
+            loop, *sums = _run(plan, mesh, job, tile, loop, first)
             segments, agents = jax.tree.map(_on_host, sums)
             for name, part in segments.items():
                 total = windows.setdefault(name, np.zeros_like(part))
