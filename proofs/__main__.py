@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from experiments.pages import fill
 from margin_jax.cli.common import Seed, fail, say, start_jax
 from margin_jax.errors import InputError
 
@@ -51,7 +52,7 @@ def main(
         say(f"\n{section.title}\n{'=' * len(section.title)}\n{printed}")
         report.draw(section, out / f"{name}.png")
         if pages:
-            report.refresh(PAGES / f"{name}.md", printed)
+            fill(PAGES / f"{name}.md", {f"proofs.{name}": f"```text\n{printed}\n```"})
         failures += [f"{section.title}: {failure}" for failure in section.failures]
         checks, controls = checks + len(section.checks), controls + len(section.controls)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,6 @@ from matplotlib.ticker import LogLocator
 
 from margin_jax.report.style import GREY, PALETTE, drawing
 from proofs.checks import Check, Plot, Section
-
-# The part of a page that holds what the code prints.
-PRINTED = re.compile(r"(?<=```text\n).*?(?=\n```)", re.DOTALL)
 
 
 def text(section: Section) -> str:
@@ -81,8 +77,3 @@ def _panel(ax: Axes, plot: Plot) -> None:
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:g}")
     ax.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2))
-
-
-def refresh(page: Path, printed: str) -> None:
-    """Put what the code printed into a page's ``text`` block."""
-    page.write_text(PRINTED.sub(lambda _: printed, page.read_text("utf-8"), count=1), "utf-8")

@@ -5,6 +5,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
+from experiments import pages
 from margin_jax import theory
 from proofs import __main__ as command
 from proofs import report, suite
@@ -37,8 +38,8 @@ def test_everything_holds(sections):
 @pytest.mark.parametrize("name", suite.SECTIONS)
 def test_pages_show_what_is_printed(name, sections):
     """If this fails after a deliberate change, run ``python -m proofs --pages``."""
-    page = report.PRINTED.search((command.PAGES / f"{name}.md").read_text("utf-8"))[0]
-    printed = report.text(sections[name])
+    page = pages.tables((command.PAGES / f"{name}.md").read_text("utf-8"))[f"proofs.{name}"]
+    printed = f"```text\n{report.text(sections[name])}\n```"
     assert NUMBER.sub("", page).split() == NUMBER.sub("", printed).split()
     quoted, computed = ([float(x) for x in NUMBER.findall(text)] for text in (page, printed))
     assert quoted == pytest.approx(computed, rel=0.02, abs=1e-4)
@@ -63,12 +64,15 @@ def test_a_wrong_formula_fails_all_three_ways(run, monkeypatch):
 
 def test_pages_are_rewritten_only_on_request(run, monkeypatch, tmp_path):
     monkeypatch.setattr(command, "PAGES", tmp_path)
-    page, before = tmp_path / "2-convergence.md", "above\n```text\nstale\n```\nbelow\n"
+    page, name = tmp_path / "2-convergence.md", "proofs.2-convergence"
+    before = f"above\n{pages.marked(name, 'stale')}\nbelow\n"
     page.write_text(before)
     assert run("--pages", "--seed", 1).exit_code == 2
     assert page.read_text() == before
     assert run("--pages").exit_code == 0
-    assert re.fullmatch(r"above\n```text\ncheck .*\n```\nbelow\n", page.read_text("utf-8"), re.S)
+    assert re.fullmatch(
+        r"```text\ncheck .*\n```", pages.tables(page.read_text("utf-8"))[name], re.S
+    )
 
 
 @pytest.mark.parametrize("alpha", [0, 0.0009, 0.995, 1, "nan"])
