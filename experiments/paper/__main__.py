@@ -1,0 +1,14 @@
+"""Print the tables of docs/experiments.md and draw its figures."""
+
+from experiments.paper import ablations, adaptation, cold_start, drift, inversion, pools, strategic
+from margin_jax.cli.common import start_jax
+
+
+def main() -> None:
+    start_jax()
+    for part in (adaptation, cold_start, inversion, pools, ablations, drift, strategic):
+        part.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Three of eight simulated agents follow one strategy against the calibrator."""
+
+from dataclasses import replace
+
+import margin_jax as mj
+from experiments.pages import markdown, show
+from experiments.paper.protocols import change, over_seeds, points
+from margin_jax.simulation import PRESETS, GameEdges, Inflate, Scenario, SpendTrust, Strategy
+
+METHODS = ("raw", "margin", "online-platt")
+STRATEGIES = {"inflate": Inflate(), "spend trust": SpendTrust(), "game edges": GameEdges()}
+METRICS = {"selection_accuracy": "selection", "brier": "Brier"}
+
+
+def panel(strategy: Strategy | None) -> Scenario:
+    """The ``strategic`` preset, with all its players on this strategy."""
+    preset = PRESETS["strategic"]
+    agents = [replace(agent, strategy=agent.strategy and strategy) for agent in preset.agents]
+    return preset.replace(agents=agents)
+
+
+def main() -> None:
+    panels = {name: panel(strategy) for name, strategy in {"honest": None, **STRATEGIES}.items()}
+    methods = {name: mj.calibrators.METHODS[name]() for name in METHODS}
+    found = mj.sweep(methods, panels, metrics=list(METRICS))
+    rows = []
+    for metric, heading in METRICS.items():
+        for method in METHODS:
+            runs = found[f"{metric}_runs"].sel(calibrator=method)
+            honest, *played = (over_seeds(runs.sel(scenario=name)) for name in panels)
+            changes = (change(each - honest, 2) for each in played)
+            rows.append([heading, method, points(honest, 2), *changes])
+    show("paper.strategic", markdown(["", "", *panels], rows))
