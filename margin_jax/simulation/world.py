@@ -78,7 +78,9 @@ def draw(world: World, seed: Array, task: Array) -> Drawn:
 
     stated = normal_cdf(traits.boldness + traits.slope * signal)
     if traits.grid is not None:
-        rounded = jnp.minimum(jnp.round(stated * traits.grid) / jnp.maximum(traits.grid, 1), 1)
+        # XLA would multiply by the reciprocal of a broadcast divisor, and miss .9 by a bit.
+        steps = jnp.round(stated * traits.grid)
+        rounded = jnp.minimum(steps / jnp.where(steps > 0, traits.grid, 1), 1)
         stated = jnp.where(traits.grid > 0, rounded, stated)
     if traits.skip is not None:
         stated = jnp.where(uniform(own, SKIP) < traits.skip, jnp.nan, stated)

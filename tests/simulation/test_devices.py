@@ -53,7 +53,7 @@ def test_every_process_gets_the_whole_result(processes, devices):
             next(x for x in output.splitlines() if x.startswith("[") and x[1].isdigit())
         )
         assert count == processes * devices
-        np.testing.assert_array_equal(values, alone["ece_runs"])
+        np.testing.assert_allclose(values, alone["ece_runs"], rtol=1e-6)
 
 
 def test_the_tiling_for_accelerators(monkeypatch):
