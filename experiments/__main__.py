@@ -12,7 +12,10 @@ from experiments import pages
 SCRIPTS = {
     "paper": "experiments.paper",
     "proofs": "proofs --pages",
-} | {name: f"experiments.{name}" for name in ("simulation",)}
+} | {
+    name: f"experiments.{name}"
+    for name in ("benchmarks.coordinator", "benchmarks.ece", "benchmarks.reading")
+}
 
 
 def chosen(names: Sequence[str]) -> list[str]:

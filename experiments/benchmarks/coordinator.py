@@ -13,6 +13,7 @@ import numpy as np
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware, race
+from experiments.pages import markdown, show
 from margin_jax.coordinator.ledger import Ledger, Record
 from margin_jax.coordinator.messages import (
     Decision,
@@ -136,8 +137,7 @@ def serve(coordinator: Any, tasks: Tasks) -> Any:
 
 
 def main() -> None:
-    print(f"{hardware()}\nDecide plus observe. Speed is relative to NumPy doing the same job.\n")
-    print(f"{'responding':<12}{'implementation':<26}{'µs a task':>10}{'speed':>7}{'start':>12}")
+    rows = []
     for responding, total in ((18, 18), (3, 3), (48, 48), (3, 500)):
         agents = [f"model-{i:03}" for i in range(total)]
         contenders = {
@@ -156,11 +156,18 @@ def main() -> None:
             assert other.answer == ours.result.answer
             found, expected = ([*r.calibrated.values()] for r in (ours.result, other))
             np.testing.assert_allclose(found, expected, atol=1e-12, rtol=0)
-        for name, (_, best, _) in timings.items():
-            print(
-                f"{f'{responding} of {total}':<12}{name:<26}{best / len(tasks) * 1e6:>10.0f}"
-                f"{same_job.best / best:>7.2f}{first[name].first:>10.2f} s"
-            )
+        rows += [
+            [
+                f"{responding} of {total}",
+                name,
+                f"{best / len(tasks) * 1e6:,.0f}",
+                f"{same_job.best / best:.2f}",
+                f"{first[name].first:.2f}",
+            ]
+            for name, (_, best, _) in timings.items()
+        ]
+    header = ["responding", "implementation", "µs a task", "relative speed", "first task, s"]
+    show("benchmarks.coordinator", markdown(header, rows), f"{hardware()}.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from sklearn.calibration import calibration_curve
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware, race
+from experiments.pages import markdown, show
 
 ROWS = 10_000_000
 BINS = 10
@@ -21,7 +22,7 @@ def bincount(confidence: np.ndarray, correct: np.ndarray, chunk: int = ROWS) -> 
     return np.abs(gap[:-1]).sum() / len(confidence)
 
 
-def measure(name: str, c: np.ndarray, o: np.ndarray, inputs: tuple) -> None:
+def measure(c: np.ndarray, o: np.ndarray, inputs: tuple) -> dict[str, str]:
     """Time ``ece`` on ``inputs``, and the alternatives on the same values in NumPy."""
     ours = "mj.metrics.ece"
     timings = race(
@@ -36,20 +37,22 @@ def measure(name: str, c: np.ndarray, o: np.ndarray, inputs: tuple) -> None:
         repeats=9,
     )
     np.testing.assert_allclose(timings[ours].result, timings["NumPy bincount"].result, atol=1e-6)
-    print(f"\n{name:40}{'first call':>12}{'best':>12}{'ratio':>8}")
-    for contender, (first, best, _) in timings.items():
-        ratio = best / timings[ours].best
-        print(f"{contender:40}{first * 1e3:9.0f} ms{best * 1e3:9.1f} ms{ratio:8.1f}")
+    return {
+        name: f"{best * 1e3:.1f} ms ({best / timings[ours].best:.1f}×); first {first * 1e3:.0f} ms"
+        for name, (first, best, _) in timings.items()
+    }
 
 
 def main() -> None:
     rng = np.random.default_rng(0)
     c = rng.beta(5, 2, ROWS)
     o = (rng.random(ROWS) < c**2).astype(float)
-    print(f"ECE of {ROWS:,} rows in {BINS} bins; {hardware()}")
-    measure("NumPy float64", c, o, (c, o))
+    host = measure(c, o, (c, o))
     c, o = c.astype(np.float32), o.astype(np.float32)
-    measure("float32 on the device", c, o, (jnp.asarray(c), jnp.asarray(o)))
+    device = measure(c, o, (jnp.asarray(c), jnp.asarray(o)))
+    rows = [[name, host[name], device[name]] for name in host]
+    table = markdown(["", "NumPy float64", "float32 JAX array"], rows)
+    show("benchmarks.ece", table, f"{ROWS:,} rows in {BINS} bins; {hardware()}.")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import pyarrow.csv
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware, race
+from experiments.pages import markdown, show
 
 AGENTS = 20
 
@@ -43,15 +44,16 @@ def pivoted(load: Callable[[], pd.DataFrame]) -> np.ndarray:
     return wide["confidence"].to_numpy()
 
 
-def report(job: str, contenders: dict[str, Callable[[], object]], repeats: int) -> None:
-    """Print each contender's time, and its ratio to the first. All must give the same result."""
+def measure(job: str, contenders: dict[str, Callable[[], object]], repeats: int) -> list[list[str]]:
+    """Each contender's time, and its ratio to the first. All must give the same result."""
     timings = race(contenders, repeats)
-    ours = next(iter(timings.values()))
+    ours, rows = next(iter(timings.values())), []
     for name, timing in timings.items():
         if ours.result is not None:
             np.testing.assert_allclose(timing.result, ours.result, rtol=1e-12)
         best = min(timing.first, timing.best)
-        print(f"{job:<24}{name:<32}{best:7.2f} s {best / min(ours.first, ours.best):5.1f}×")
+        rows.append([job, name, f"{best:.2f}", f"{best / min(ours.first, ours.best):.1f}"])
+    return rows
 
 
 def main() -> None:
@@ -60,7 +62,6 @@ def main() -> None:
     parser.add_argument("--digits", type=int, default=2, help="15 makes every confidence distinct")
     parser.add_argument("--repeats", type=int, default=1)
     args = parser.parse_args()
-    print(f"{args.rows:,} rows; {hardware()}")
     log = simulated_log(args.rows, args.digits)
     with tempfile.TemporaryDirectory() as folder:
         csv, parquet = Path(folder, "log.csv"), Path(folder, "log.parquet")
@@ -74,18 +75,20 @@ def main() -> None:
                 pivoted, partial(pd.read_csv, csv, engine="pyarrow")
             ),
         }
-        report("CSV", reading, args.repeats)
+        rows = measure("reading CSV", reading, args.repeats)
         reading = {
             "mj.read": lambda: mj.read(parquet).confidence,
             "read_parquet + pivot": partial(pivoted, partial(pd.read_parquet, parquet)),
         }
-        report("Parquet", reading, args.repeats)
+        rows += measure("reading Parquet", reading, args.repeats)
         tenth = log.iloc[: args.rows // 10]
         writing = {
             "write_csv": partial(mj.io.write_csv, tenth, csv),
             "to_csv": partial(tenth.to_csv, csv, index=False),
         }
-        report("Writing a tenth", writing, args.repeats)
+        rows += measure("writing a tenth as CSV", writing, args.repeats)
+    table = markdown(["job", "with", "seconds", "÷ ours"], rows)
+    show("benchmarks.reading", table, f"{args.rows:,} rows; {hardware()}.")
 
 
 if __name__ == "__main__":
