@@ -31,7 +31,7 @@ class LinearPool(NamedTuple):
     def predict(self, opinions: Opinions) -> AnyArray:
         """The pooled ``[task, option]`` distributions. No truth is read."""
         score = self.score[opinions.context[:, None], opinions.agent]
-        return mix(opinions, shares(trust(opinions, score, self.tau[None])[..., 0]))
+        return mix(opinions, trust(opinions, score, self.tau[None])[..., 0])
 
 
 def fit_cooke(seeds: Opinions, tau: Any = TAUS, shrinkage: Any = SHRINKAGE) -> LinearPool:
@@ -76,7 +76,7 @@ def fit_accuracy(seeds: Opinions, shrinkage: Any = SHRINKAGE) -> LinearPool:
 @compiled_if_large
 def equal_pool(opinions: Opinions) -> AnyArray:
     """The mean of the responses, as ``[task, option]``."""
-    return mix(opinions, shares(opinions.present.astype(opinions.probability.dtype)))
+    return mix(opinions, opinions.present.astype(opinions.probability.dtype))
 
 
 @compiled_if_large
@@ -86,24 +86,29 @@ def majority_vote(opinions: Opinions) -> AnyArray:
 
 
 def trust(opinions: Opinions, score: AnyArray, taus: AnyArray) -> AnyArray:
-    """``[task, slot, τ]`` weights from ``[task, slot]`` scores: 1 for the best, not normalised."""
+    """``[task, slot, τ]`` weights from ``[task, slot]`` scores: 1 for the best, not normalised.
+
+    Empty slots get the lowest score and are left for the caller to mask, as XLA vectorises that.
+    """
     xp, present = namespace(score, taus), opinions.present
-    best = xp.where(present, score, -xp.inf).max(1, keepdims=True)
-    gap = xp.where(present, score - best, 0)
-    return xp.exp(gap[..., None] * taus[None, None]) * present[..., None]
+    score = xp.where(present, score, score.min(1, keepdims=True))
+    gap = score - score.max(1, keepdims=True)
+    return xp.exp(gap[..., None] * taus[None, None])
 
 
-def likelihoods(weights: AnyArray, truth: AnyArray) -> tuple[AnyArray, AnyArray]:
+def likelihoods(
+    opinions: Opinions, weights: AnyArray, truth: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """By ``[task, τ]``: the log score of the pool with `trust`'s weights, and the weights' sum."""
     xp = namespace(weights)
-    sums = contract("tjs,tsk->tjk", xp.stack([truth, xp.ones_like(truth)], 1), weights)
-    total = xp.maximum(sums[:, 1], 0.5)  # it is at least 1, unless nobody responded
-    return log_score(sums[:, 0] / total), total
+    sums = contract("tsk,tjs->jtk", weights, xp.stack([truth, opinions.present], 1))
+    total = xp.maximum(sums[1], 0.5)  # it is at least 1, unless nobody responded
+    return log_score(sums[0] / total), total
 
 
 def mix(opinions: Opinions, weights: AnyArray) -> AnyArray:
     """Average with ``[task, slot]`` weights. A question that nobody answered is left uniform."""
-    pooled = contract("tso,ts->to", opinions.probability, weights)
+    pooled = contract("tso,ts->to", opinions.probability, shares(weights * opinions.present))
     return pooled + opinions.uniform * ~opinions.present.any(1, keepdims=True)
 
 
@@ -122,9 +127,9 @@ def _fit(seeds: Opinions, tau: Any, shrinkage: Any, by_subject: Any) -> tuple[Li
     score, held_out = _means(seeds, log_score(truth), shrinkage, by_subject)
     taus = candidates(tau, score)
     weights = trust(seeds, held_out, taus)
-    likelihood, _ = likelihoods(weights, truth)
+    likelihood, _ = likelihoods(seeds, weights, truth)
     best = xp.where(seeds.known[:, None], likelihood, 0).sum(0).argmax()
-    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, shares(weights[..., best]))
+    return LinearPool(score, xp.asarray(taus[best])), mix(seeds, weights[..., best])
 
 
 def _means(

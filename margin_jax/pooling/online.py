@@ -41,7 +41,7 @@ def online_pool(
     truth = opinions.of_truth()
     score = _running_scores(opinions, log_score(truth), discount, shrinkage)
     weights = trust(opinions, score, candidates(tau, score))
-    likelihood, sums = likelihoods(weights, truth)
+    likelihood, sums = likelihoods(opinions, weights, truth)
     likelihood -= likelihood.max(1, keepdims=True)
 
     def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ def online_pool(
         return jnp.where(known, discount * total + gain, total), total
 
     _, totals = jax.lax.scan(step, jnp.zeros_like(likelihood[0]), (opinions.known, likelihood))
-    blended = contract("tsk,tk->ts", weights, jax.nn.softmax(totals) / sums)
+    blended = contract("tsk,tk->ts", weights, jax.nn.softmax(totals) / sums) * opinions.present
     return OnlineRun(mix(opinions, blended), blended)
 
 
