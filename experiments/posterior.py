@@ -19,7 +19,7 @@ HORIZON, COLD, SHUFFLES = 50, 10, 6
 
 def established(result: mj.bayes.Comparison) -> dict[str, str]:
     """Agreement, scores and k_s, at checkpoints spread over the log."""
-    agreement, brier = result.agreement, {k: v["brier"] for k, v in result.estimates.items()}
+    agreement, brier = result.agreement, result.briers
     rows = {}
     for model, row in agreement.iterrows():
         rows[f"{model}: gap, inside"] = f"{row['gap']:.3f}, {row['inside']:.0%}"
@@ -72,6 +72,15 @@ def retuned(stream: mj.Stream) -> dict[str, str]:
     return rows
 
 
+def draw() -> None:
+    """The plain posterior and the blend on ``berkeley``, band by band."""
+    result = mj.bayes.compare(mj.datasets.load("berkeley"), models=["plain"], checkpoints=1)
+    with drawing("docs/figures/posterior.png", 9, 3.2) as figure:
+        for band, ax in enumerate(figure.subplots(1, 3)):
+            plots.forest(result, band=band, ax=ax).tick_params(labelleft=band == 0)
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+
+
 def main() -> None:
     start_jax()
     columns = {}
@@ -79,14 +88,8 @@ def main() -> None:
         stream = mj.datasets.load(name)
         result = mj.bayes.compare(stream, checkpoints=CHECKPOINTS[name], horizon=HORIZON)
         columns[name] = established(result) | cold_start(stream) | retuned(stream)
-        if name == "berkeley":
-            with drawing("docs/figures/posterior.png", 9, 3.2) as figure:
-                low, high, density = figure.subplots(1, 3)
-                plots.forest(result, band=0, ax=low)
-                plots.forest(result, band=2, ax=high).tick_params(labelleft=False)
-                plots.shrinkage_density(result, density)
-                figure.legend(*low.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     print(pd.DataFrame(columns).to_string())
+    draw()
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def coverage(rank: np.ndarray) -> float:
     return np.mean((rank >= 5) & (rank < 95))
 
 
-def main(logs: int = 600) -> None:
+def main(logs: int = 400) -> None:
     start_jax()
     for model in ("plain", "drifting"):
         found = ranks(model, logs)

@@ -1,7 +1,7 @@
 """Effective samples per second: the collapsed model against one Bernoulli site per row.
 
 Both have the same priors, and go through the same compiled NUTS for one chain on ``mmlu-pro``.
-The run is short; its time includes the warm-up, counting the rows and the diagnostics.
+The run is short. Its CPU seconds include the warm-up, counting the rows and the diagnostics.
 
     python -m experiments.benchmarks.posterior
 """
@@ -39,14 +39,14 @@ def main() -> None:
     counts = mj.bayes.tally(stream)
     contenders: dict[str, Any] = {"collapsed": (mj.bayes.plain, {}), "textbook": (textbook, by_row)}
     print(f"{len(rows.cell):,} rows; {hardware()}")
-    print("| model | compilation, s | sampling, s | least bulk ESS | ESS/s |\n" + "|---" * 5 + "|")
+    print("| model | compiling | sampling | least bulk ESS | ESS/s |\n" + "|---" * 5 + "|")
     rates = []
     for name, (model, fixed) in contenders.items():
-        start = time.perf_counter()
+        start = time.process_time()
         nuts.lower(counts, fixed, np.zeros(2, np.uint32), 0, model, DRAWS, False).compile()
-        compiled = time.perf_counter()
+        compiled = time.process_time()
         found = infer(mj.bayes.tally(stream), model, chains=1, draws=DRAWS, fixed=fixed, attempts=1)
-        seconds = time.perf_counter() - compiled
+        seconds = time.process_time() - compiled
         rates.append(found.diagnostics.ess / seconds)
         figures = f"{compiled - start:.1f} | {seconds:.2f} | {found.diagnostics.ess:.0f}"
         print(f"| {name} | {figures} | {rates[-1]:,.1f} |", flush=True)

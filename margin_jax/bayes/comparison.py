@@ -21,7 +21,8 @@ from margin_jax.bayes.results import LEVEL, Comparison
 from margin_jax.bayes.samplers import in_threads
 from margin_jax.calibrators.margin import Margin, MarginState
 from margin_jax.errors import InputError
-from margin_jax.metrics import Estimate, TaskBootstrap, paired_intervals
+from margin_jax.metrics import Estimate, TaskBootstrap, brier, ece, log_loss, squared_error
+from margin_jax.metrics.bootstrap import MAX_UNITS
 from margin_jax.replay import replay
 from margin_jax.stream import Stream
 
@@ -113,8 +114,9 @@ def compare(
     correct = np.asarray(later.slots.correct)
     predictions = {"raw": np.asarray(later.slots.confidence), "margin": running[scored]}
     predictions |= {name: _rescale(table, windows, correct) for name, table in tables.items()}
-    bootstrap = TaskBootstrap(len(scored), seed=seed)
-    labelled = ~np.isnan(correct).all(1)
+    bootstrap = _bootstrap(ends - stops, seed)
+    responses = np.count_nonzero(~np.isnan(correct), axis=1)
+    labelled = responses > 0
     correlations = [
         task_correlation(stream[max(t - CORRELATION_TASKS, 0) : t], margin.bands)
         for t in stops[:-1]
@@ -130,7 +132,17 @@ def compare(
         cells=cells.assign_coords(
             checkpoint=stops, agent=list(stream.agents), band=band_names(margin.bands)
         ),
-        estimates=paired_intervals(predictions, correct, seed=seed),
+        scores=pd.DataFrame(
+            {
+                f.__name__: [f(p, correct) for p in predictions.values()]
+                for f in (brier, log_loss, ece)
+            },
+            pd.Index(list(predictions), name="method"),
+        ),
+        briers={
+            name: bootstrap.ratio(np.nansum(squared_error(values, correct), 1), responses)
+            for name, values in predictions.items()
+        },
         densities={name: density(found) for name, found in summaries.items()},
         task_correlation=float(np.mean(correlations)),
         scored_tasks=int(labelled.sum()),
@@ -160,6 +172,18 @@ def _windows(tasks: int, checkpoints: Any, horizon: int) -> tuple[np.ndarray, np
         raise InputError(f"checkpoints must be task positions from 1 to {tasks - 1}")
     stops = np.r_[np.unique(wanted), tasks].astype(int)
     return stops, np.minimum(stops + horizon, np.r_[stops[1:], tasks])
+
+
+def _bootstrap(sizes: np.ndarray, seed: int) -> TaskBootstrap:
+    """Resample checkpoints as well as tasks: all tasks after one share the luck of its fit."""
+    sizes = sizes[sizes > 0]
+    most = MAX_UNITS // len(sizes)
+    unit = np.concatenate([i * most + np.arange(size) % most for i, size in enumerate(sizes)])
+    bootstrap = TaskBootstrap(unit, seed=seed)
+    even, replicates = np.full(len(sizes), 1 / len(sizes)), len(bootstrap.weights) - 1
+    drawn = np.random.default_rng([seed, 1]).multinomial(len(sizes), even, replicates)
+    bootstrap.weights[1:] *= drawn[:, np.unique(unit) // most].astype(np.uint8)
+    return bootstrap
 
 
 def _summarise(found: Draws) -> Summary:

@@ -27,7 +27,8 @@ class Comparison:
             ``confidence``: ``observed`` (weighted as the model weighs them), ``margin``, the
             model's counterpart ``estimate``, and the posterior's ``mean``, ``low`` and ``high``.
             ``margin − mean = forgetting_gap + shrinkage_gap``.
-        estimates: Each method's metrics on the scored tasks, paired with each other.
+        scores: Each method on the tasks after the checkpoints. Only ``margin`` keeps learning.
+        briers: Those Brier scores, on paired resamples of the checkpoints and tasks.
         densities: Each model's mean log predictive density of a scored task, likewise.
         task_correlation: The mean ρ by which those densities tie a task's outcomes together.
         diagnostics: One row for each fit.
@@ -38,7 +39,8 @@ class Comparison:
     margin: Margin
     method: str
     cells: xr.Dataset
-    estimates: dict[str, dict[str, Estimate]]
+    scores: pd.DataFrame
+    briers: dict[str, Estimate]
     densities: dict[str, Estimate]
     task_correlation: float
     scored_tasks: int
@@ -98,17 +100,10 @@ class Comparison:
         return table
 
     @property
-    def scores(self) -> pd.DataFrame:
-        """Each method on the tasks that follow the checkpoints. Only ``margin`` keeps learning."""
-        metrics = ("brier", "log_loss", "ece")
-        rows = {k: [found[m].value for m in metrics] for k, found in self.estimates.items()}
-        return _table(rows, metrics, "method")
-
-    @property
     def differences(self) -> pd.DataFrame:
         """Each posterior's Brier score less its counterpart's, then less running MARGIN's."""
         pairs = [(k, COUNTERPART[k]) for k in self.fits] + [(k, "margin") for k in self.fits]
-        gaps = [self.estimates[a]["brier"] - self.estimates[b]["brier"] for a, b in pairs]
+        gaps = [self.briers[a] - self.briers[b] for a, b in pairs]
         rows = [(*pair, gap.value, *gap.interval()) for pair, gap in zip(pairs, gaps, strict=True)]
         columns = ["model", "against", "brier_difference", "low", "high"]
         return pd.DataFrame(rows, columns=columns).set_index("model")
@@ -147,7 +142,7 @@ class Comparison:
         return table.rename_axis("method")
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Every summary table, by the name of its property."""
+        """Every summary table, by the name of its attribute."""
         names = ("agreement", "scores", "differences", "ranking", "shrinkage", "best", "cost")
         return {name: getattr(self, name) for name in names}
 

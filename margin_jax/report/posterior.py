@@ -36,7 +36,7 @@ def posterior_page(comparison: Comparison, title: str, credit: str | None = None
         page.heading("Predicting later tasks")
         page.text(
             "Each method is fitted on the tasks before a checkpoint, and rescales the confidences "
-            "stated after it. Intervals resample whole tasks and take the fits as given."
+            "stated after it. Intervals resample the checkpoints and whole tasks."
         )
         for name in ("scores", "differences", "ranking"):
             page.table(*table[name])

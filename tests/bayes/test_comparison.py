@@ -86,7 +86,7 @@ def test_no_fit_sees_a_later_outcome(stream, result):
 
 
 def test_a_shift_ranks_the_plain_model_last_and_changes_the_best_agent(result):
-    assert result.ranking.index[-1] == "plain" and result.ranking.loc["plain", "high"] < 0
+    assert result.ranking.index[-1] == "plain" and result.ranking.loc["plain", "difference"] < -0.1
     assert result.best["drifting"].idxmax() == NAMES[0] != result.best["plain"].idxmax()
     np.testing.assert_allclose(result.best.sum(), 1)
     assert "<script>" not in result._repr_html_() and "agreement" in repr(result)
@@ -106,6 +106,12 @@ def test_the_correlation_within_tasks_is_recovered(rho):
     ease = rho**0.5 * rng.normal(size=(1000, 1)) + (1 - rho) ** 0.5 * rng.normal(size=(1000, 8))
     stream = mj.Stream.from_arrays(rng.random((1000, 8)), ease > np.linspace(-1, 0.5, 8))
     assert comparing.task_correlation(stream, 3) == pytest.approx(rho, abs=0.051)
+
+
+def test_intervals_allow_for_checkpoints_that_disagree():
+    by_checkpoint = np.repeat([1.0, 1, -1, 1], 10_000)
+    found = comparing._bootstrap(np.array([10_000] * 4 + [0]), seed=0).mean(by_checkpoint)
+    assert found.value == 0.5 and found.interval()[0] < 0
 
 
 def test_the_command_writes_its_report_and_data(run, tmp_path):
