@@ -49,6 +49,7 @@ def axes(ax: Axes | None, width: float = 6, height: float = 4) -> Axes:
         return ax
     import matplotlib.pyplot as plt
 
+    plt.get_backend()  # a notebook's backend sets options, which `styled` would undo on exit
     with styled():
         return plt.subplots(figsize=(width, height), layout="constrained")[1]
 
