@@ -49,9 +49,10 @@ def axes(ax: Axes | None, width: float = 6, height: float = 4) -> Axes:
         return ax
     import matplotlib.pyplot as plt
 
-    plt.get_backend()  # a notebook's backend sets options, which `styled` would undo on exit
+    # A notebook's backend sets options on the first figure, which `styled` would undo on exit.
+    figure = plt.figure(figsize=(width, height), layout="constrained")
     with styled():
-        return plt.subplots(figsize=(width, height), layout="constrained")[1]
+        return figure.subplots()
 
 
 @contextmanager
