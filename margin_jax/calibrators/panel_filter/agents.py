@@ -43,16 +43,15 @@ class Agents(NamedTuple):
         """One Newton step, after widening the weights whose errors have lately had one sign.
 
         A trend has variance ``recent / 2`` by chance, and mean ``δ · recent`` if the weight is δ
-        off. Its excess square estimates δ²: for one agent, and pooled over all who were seen.
+        off. So its excess square estimates δ², and the variance is raised to that.
         """
         seen = seen[None]
         keep = 1 - prior.trend_rate * seen
         trend, recent = keep * self.trend + score, keep * self.recent + information
         scale = recent + 1
-        own = (trend**2 - prior.surprise[0] * scale / 2) / scale**2
-        squares, chance, noise = (seen[None] * jnp.stack([trend**2, recent / 2, scale**2])).sum(-1)
-        pooled = (squares - chance - prior.surprise[1] * jnp.sqrt(noise / 2 + 1)) / (noise + 1)
-        missed = seen * jnp.minimum(jnp.maximum(own, pooled[:, None]), 1)
+        missed = seen * jnp.minimum(
+            (trend**2 - prior.surprise * scale / 2) / scale**2, prior.widest
+        )
         variance = jnp.maximum(self.variance, missed)
         variance /= 1 + variance * information
         step = variance * score

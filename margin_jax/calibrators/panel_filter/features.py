@@ -70,12 +70,13 @@ def bends(rough: Array) -> Float[Array, "2 agent"]:
 def answers(groups: Groups, seen: Responses, alone: Array, skill: Array, prior: Prior) -> Answers:
     """What `MANY` and `SINGLE` see, given each response's probability under `ALONE`."""
     member, voters, quality = groups.member.astype(alone.dtype), seen.voters, logit(alone)
-    votes = jnp.exp(jnp.clip(prior.sharpness[:, None] * jnp.stack([skill, quality]), -20, 20))
-    rows = jnp.stack([*votes, jnp.ones_like(alone), alone / (1 - alone), seen.unusual])
+    votes = jnp.exp(jnp.clip(prior.sharpness[:, None] * jnp.stack([skill, quality]), -12, 12))
+    rows = jnp.stack([*votes, jnp.ones_like(alone), alone / (1 - alone)])
     sums = groups.total(rows)
-    size, odds, unusual = sums[2:]
-    totals = (member[None] * jnp.stack([*votes, quality, 1 / size])).sum(1)
-    share = member[None] * sums[:2] / jnp.where(totals[:2] > 0, totals[:2], 1)[:, None]
+    size, odds = sums[2:]
+    totals = (member[None] * jnp.stack([*votes, quality, 1 / size, votes[1] * sums[1]])).sum(1)
+    cast = jnp.where(totals[:2] > 0, totals[:2], 1)
+    share = member[None] * sums[:2] / cast[:, None]
     counts = jnp.stack(jnp.broadcast_arrays(size, voters, jnp.maximum(totals[3], 1)))
     backers, crowd, distinct = jnp.log(1 + (counts - 1) / (1 + (voters - 1) / CROWD))
     features = [
@@ -86,7 +87,7 @@ def answers(groups: Groups, seen: Responses, alone: Array, skill: Array, prior: 
         distinct,
         (share[0] - 0.5) * crowd,  # its share of the skill
         (share[1] - 0.5) * crowd,  # and of the odds
-        unusual / size,
+        (totals[4] / cast[1] / cast[1] - 0.7) * crowd,  # how concentrated the vote is
     ]
     return Answers(jnp.stack(jnp.broadcast_arrays(*features)), size)
 

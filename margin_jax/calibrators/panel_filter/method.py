@@ -54,7 +54,7 @@ class PanelFilter(Calibrator):
     1 0
     """
 
-    hazard: Scalar = hyper(0.003, low=0, high=0.5)
+    hazard: Scalar = hyper(0.005, low=0, high=0.5)
     drift: Scalar = hyper(1.0, low=0, high=100)
     level: Scalar = hyper(0.9, low=0.01, high=0.999)
 

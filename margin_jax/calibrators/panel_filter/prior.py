@@ -1,4 +1,4 @@
-"""The filter's constants, as fitted by ``python -m experiments.panel_filter_tune``."""
+"""The filter's constants. docs/panel-filter.md says which data they were chosen on."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ SKILL, SLOPE, VOTE = range(3)
 
 
 class Prior(NamedTuple):
-    """Every field is a number or an array, so that ``grad`` reaches it."""
+    """Columns follow the order of the features in `features`."""
 
     # The shared weights, by model and feature.
     mean: Any = np.array(
         [
             [0.75, 0.35, 0.2, 1.2, 0.3, 0.0, -0.15, 0.35],
-            [-0.3, 0.9, 0.3, 0.0, 0.2, 0.3, 0.3, 0.1],
-            [0.6, 1.1, 0.6, -0.3, 0.9, 0.6, 0.4, 0.1],
+            [-0.3, 0.9, 0.3, 0.0, 0.2, 0.3, 0.3, -0.1],
+            [0.6, 1.1, 0.6, -0.3, 0.9, 0.6, 0.4, -0.1],
         ]
     )
     spread: Any = np.array(
         [
-            [0.7, 0.12, 0.15, 0.5, 0.35, 1.5, 0.2, 0.25],
-            [1.5, 0.4, 1.2, 0.6, 1.0, 0.8, 1.0, 0.3],
-            [0.5, 0.35, 0.4, 0.4, 0.8, 0.3, 0.4, 0.3],
+            [0.9, 0.15, 0.2, 0.7, 0.45, 2.0, 0.3, 0.35],
+            [1.5, 0.4, 1.2, 0.6, 1.0, 0.8, 1.0, 0.6],
+            [0.5, 0.35, 0.4, 0.4, 0.8, 0.3, 0.4, 0.6],
         ]
     )
     renewal: Any = np.array(  # the share of the variance that a change redraws
@@ -37,17 +37,18 @@ class Prior(NamedTuple):
             [0.5, 0.1, 0.1, 0.6, 0.3, 0.2, 0.2, 0.2],
         ]
     )
-    level_drift: Any = np.array([1e-3, 1e-3, 1e-3])  # the same for one task, for the intercept
-    drift: Any = np.array([1e-4, 1e-4, 1e-4])  # and for the other weights
+    level_drift: Any = np.array([3e-3, 3e-3, 3e-3])  # the same for one task, for the intercept
+    drift: Any = np.array([5e-4, 5e-4, 5e-4])  # and for the other weights
     ageing: Any = np.array([0.06, 0.025])  # the chance of moving on to the next hypothesis
     temper: Any = np.array([0.85, 0.4, 0.4])  # each model's say in whether there was a change
 
     # Each agent's weights.
-    agent_spread: Any = np.array([0.6, 0.2, 1.0])
-    agent_renewal: Any = np.array([0.02, 0.03, 0.01])
+    agent_spread: Any = np.array([0.6, 0.2, 0.9])
+    agent_renewal: Any = np.array([0.03, 0.03, 0.01])
     agent_drift: Any = np.array([1e-4, 2e-4, 1e-4])
-    trend_rate: Any = 0.05
-    surprise: Any = np.array([5.0, 2.5])  # what widens one agent's weights, and everyone's
+    trend_rate: Any = 0.1
+    surprise: Any = 4.0  # how many times its chance value a squared trend must be to count
+    widest: Any = 6.0  # the most that it raises a variance to
 
     sharpness: Any = np.array([3.0, 0.8])  # of the two vote shares
 

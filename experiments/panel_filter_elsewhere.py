@@ -1,0 +1,115 @@
+"""PanelFilter against MARGIN on real logs, away from the six shifts.
+
+    python -m experiments.panel_filter_elsewhere
+
+Unless a row names another log, it uses the five held-out subjects of mmlu-pro. Smaller panels are
+made by blanking agents, which gives the same numbers as removing them and compiles nothing new.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import margin_jax as mj
+from experiments import shifts
+from experiments.shifts import HELD_OUT, SHUFFLES, TASKS, changed, load, mean, shown, table
+from margin_jax.compare import Comparison
+
+METHODS = ("margin", "panel-filter")
+Edit = Callable[[mj.Stream], mj.Stream]
+Results = dict[Any, Comparison]
+
+
+def only(stream: mj.Stream, agents: np.ndarray) -> mj.Stream:
+    kept = np.isin(np.arange(stream.n_agents), agents)
+    stated, correct = (np.where(kept, values, np.nan) for values in stream.slots[:2])
+    return changed(
+        stream, confidence=stated, correct=correct, answer=np.where(kept, stream.answer, -1)
+    )
+
+
+def some_agents(count: int, last: Edit) -> Edit:
+    """A fresh random panel for each shift."""
+    rng = np.random.default_rng(0)
+    return lambda stream: last(only(stream, rng.choice(stream.n_agents, count, replace=False)))
+
+
+def many_right(stream: mj.Stream) -> mj.Stream:
+    """Write each right answer in one of ten ways."""
+    variant = np.random.default_rng(0).integers(10, size=stream.answer.shape, dtype=np.int32)
+    fresh = stream.answer.max() + 1 + variant
+    return changed(stream, answer=np.where(stream.correct == 1, fresh, stream.answer))
+
+
+def copies(stream: mj.Stream, count: int) -> mj.Stream:
+    """The first nine agents, and ``count`` more copies of the weakest of them."""
+    order = np.where(np.arange(18) < 9, np.arange(18), np.nanmean(stream.correct, 0)[:9].argmin())
+    columns = {k: getattr(stream, k)[:, order] for k in ("confidence", "correct", "answer")}
+    return only(changed(stream, **columns), np.arange(9 + count))
+
+
+def unshifted(edit: Edit) -> Results:
+    """Each subject's tasks are dealt at random into a source and a target."""
+    found = {}
+    for seed, shift in enumerate(HELD_OUT):
+        subject = load(shift.dataset).select(contexts=shift.target).shuffle(seed)
+        halves = np.resize(["source", "target"], len(subject))
+        stream = edit(mj.Stream.from_arrays(*subject.slots[:3], contexts=halves))
+        found[shift] = mj.compare(
+            METHODS, stream, source="source", shuffles=SHUFFLES, tasks=TASKS, seed=seed
+        )
+    return found
+
+
+def cold(targets: list[tuple[str, str]], edit: Edit) -> Results:
+    return {
+        name: mj.compare(
+            METHODS, edit(load(log)), target=name, shuffles=SHUFFLES, tasks=TASKS, seed=seed
+        )
+        for seed, (log, name) in enumerate(targets)
+    }
+
+
+def whole(log: str, edit: Edit) -> Results:
+    return {log: mj.compare(METHODS, edit(load(log)))}
+
+
+def cases() -> Iterator[tuple[str, str, Results]]:
+    held_out = partial(shifts.run, METHODS, HELD_OUT)
+    both_ways = {
+        "held-out shifts": lambda edit: held_out(edit=edit),
+        "no shift": unshifted,
+        "cold start": partial(cold, [(shift.dataset, shift.target) for shift in HELD_OUT]),
+        "1 agent": lambda edit: held_out(edit=some_agents(1, edit)),
+        "3 agents": lambda edit: held_out(edit=some_agents(3, edit)),
+        "two options: boolq, cold": partial(cold, [("berkeley", "boolq")]),
+        "all of mmlu-pro, in its order": partial(whole, "mmlu-pro"),
+    }
+    for name, case in both_ways.items():
+        yield name, "yes", case(lambda stream: stream)
+        yield name, "no", case(shifts.without_answers)
+    gastro = [("gastro", load("gastro").contexts[0])]
+    yield "48 agents: gastro, cold", "no", cold(gastro, lambda stream: stream)
+    yield "each right answer in ten forms", "yes", held_out(edit=many_right)
+    yield "9 agents", "yes", held_out(edit=partial(copies, count=0))
+    yield "and 9 copies of the weakest", "yes", held_out(edit=partial(copies, count=9))
+
+
+def cells(found: Results) -> Iterator[str]:
+    for metric in ("brier", "pooled_ece", "ece"):
+        margin, ours = (mean(found, method, metric) for method in METHODS)
+        yield f"{margin.value:.3f}"
+        yield shown(ours / margin, ".2f")
+    yield " / ".join(f"{100 * mean(found, m, 'selection_accuracy').value:.1f}" for m in METHODS)
+
+
+def main() -> None:
+    header = ["", "answers", "Brier", "ratio", "pooled ECE", "ratio", "ECE", "ratio", "selection"]
+    rows = ([name, answers, *cells(found)] for name, answers, found in cases())
+    table("MARGIN's scores, and PanelFilter's as ratios to them", header, rows)
+
+
+if __name__ == "__main__":
+    main()
