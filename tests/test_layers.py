@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "margin_jax"
 LAYERS = [
-    {"stream", "calibrators", "bins", "errors"},
+    {"stream", "calibrators", "backend", "bins", "errors"},
     {"replay", "metrics", "selection", "theory"},
     {"compare", "fitting", "simulation", "bayes", "pooling", "planning"},
     {"cli", "report", "io", "coordinator"},

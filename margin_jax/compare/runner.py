@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from margin_jax.backend import cores, in_threads
 from margin_jax.calibrators import METHODS, Calibrator
 from margin_jax.compare.comparison import Comparison
 from margin_jax.compare.protocol import Protocol
@@ -79,19 +78,15 @@ def compare(
     phases = _Phases(
         stream.take(np.concatenate([before, scored], -1)), stream.take(before), stream.take(scored)
     )
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
-
-    def run(method: Method) -> tuple[Run, np.ndarray]:
-        with jax.enable_x64(x64), jax.default_device(device):  # both are local to a thread
-            return _run(method, phases, rules)
-
     runs, warm_up = {}, {}
     # Compiling takes most of the time on a typical log, and it releases the interpreter's lock.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        for name, result in zip(named, pool.map(run, named.values()), strict=True):
-            runs[name], warm_up[name] = result
-            if progress is not None:
-                progress(len(runs), len(named))
+    results = in_threads(
+        lambda method: _run(method, phases, rules), named.values(), min(cores(), 4)
+    )
+    for name, result in zip(named, results, strict=True):
+        runs[name], warm_up[name] = result
+        if progress is not None:
+            progress(len(runs), len(named))
     return Comparison(stream, protocol, named, runs, phases.source, warm_up, scored)
 
 

@@ -27,7 +27,7 @@ from margin_jax.calibrators.base import (
 from margin_jax.coordinator.packing import Packing, pack
 from margin_jax.replay.state import ReplayState, resume
 from margin_jax.replay.step import Rules, blank_item, scores
-from margin_jax.selection import choose
+from margin_jax.selection.rules import choose
 
 FEW = 32
 _NEEDS_RUNTIME = r"hlo\.(scatter|sort|top_k|fft|custom_call|composite|convolution|triangular)"

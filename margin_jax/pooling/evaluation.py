@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from margin_jax.backend import cores, in_threads
 from margin_jax.errors import InputError
 from margin_jax.metrics import LOG_LOSS_FLOOR, Estimate, TaskBootstrap
 from margin_jax.metrics.bootstrap import estimate
@@ -18,7 +19,6 @@ from margin_jax.pooling.forecasts import Forecasts
 from margin_jax.pooling.methods import Fit, Settings, checked_methods, run
 from margin_jax.pooling.opinions import OVERCONFIDENT, Opinions, Scores, score
 from margin_jax.pooling.splits import Split, draw_splits, padded
-from margin_jax.replay.backend import cores, in_threads
 from margin_jax.stream import Stream
 
 if TYPE_CHECKING:

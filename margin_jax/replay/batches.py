@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from margin_jax.backend import VECTOR, cores, in_threads
 from margin_jax.calibrators.base import Prediction
-from margin_jax.replay.backend import VECTOR, cores, in_threads
 from margin_jax.replay.state import ReplayState
 from margin_jax.stream import Names, Responses, Stream
 

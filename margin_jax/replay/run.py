@@ -11,8 +11,8 @@ from jax import Array
 
 from margin_jax.calibrators.base import Prediction, PyTree
 from margin_jax.replay.state import ReplayState
-from margin_jax.replay.votes import selected_agents
-from margin_jax.selection import Selection, most_confident, weighted_vote
+from margin_jax.selection import Selection
+from margin_jax.selection.streams import select
 from margin_jax.stream import Stream
 from margin_jax.stream.layout import AnyArray, is_traced
 
@@ -50,21 +50,22 @@ class Run:
     @property
     def selection(self) -> Selection:
         """The choice on each task, with its outcome and ties. Computed on first use."""
-        if (found := vars(self).get("_selection")) is None:
-            if self.slots.score is None:
-                found = weighted_vote(self.stream, self.slots.calibrated)
-            else:
-                found = most_confident(self.stream, self.slots.score)
-            if not is_traced(found):
-                vars(self)["_selection"] = found
-        return found
+        return self._select(scored=True)
 
     @property
     def selected(self) -> Array:
         """``[..., task]``: an agent that gave the chosen answer, or -1 to abstain."""
-        summed = self.slots.score is None
-        weight = self.slots.calibrated if summed else self.slots.score
-        return selected_agents(self.stream.slots, self.stream.rank, weight, summed)
+        return self.selection.agent if "_selection" in vars(self) else self._select(scored=False)
+
+    def _select(self, scored: bool) -> Any:
+        key = "_selection" if scored else "_selected"
+        if (found := vars(self).get(key)) is None:
+            summed = self.slots.score is None
+            values = self.slots.calibrated if summed else self.slots.score
+            found = select(self.stream, values, summed, scored)
+            if not is_traced(found):
+                vars(self)[key] = found
+        return found
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row per response, with names, the calibrated value, and whether it was selected."""

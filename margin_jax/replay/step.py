@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 
 from margin_jax.calibrators.base import Calibrator, Feedback, Panel, Prediction, PyTree
 from margin_jax.errors import InputError
-from margin_jax.selection import backers, choose, slot_rank, vote
+from margin_jax.selection.rules import backers, choose, slot_rank, vote
 from margin_jax.stream.layout import spread
 
 FEEDBACK = ("all", "top", "selected")

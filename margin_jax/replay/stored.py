@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from margin_jax.backend import compiled, on_cpu
 from margin_jax.calibrators.base import Calibrator, Panel, Prediction, PyTree, cast
 from margin_jax.errors import InputError
-from margin_jax.replay.backend import compiled, on_cpu
 from margin_jax.replay.batches import in_tiles
 from margin_jax.replay.run import Run
 from margin_jax.replay.state import ReplayState, match_agents, match_contexts, resume

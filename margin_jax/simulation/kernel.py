@@ -15,11 +15,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from margin_jax.backend import settled
 from margin_jax.calibrators.base import Calibrator, Prediction, PyTree, cast
-from margin_jax.replay.backend import settled
 from margin_jax.replay.state import resume
 from margin_jax.replay.step import Carry, Rules, Task, drive
-from margin_jax.replay.votes import over_slots
+from margin_jax.selection.rules import over_slots
 from margin_jax.simulation.measures import PANEL_WIDE, panel_terms, response_terms
 from margin_jax.simulation.world import Drawn, World, as_task, draw, play
 from margin_jax.stream import Responses

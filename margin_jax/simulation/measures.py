@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from margin_jax.calibrators import Panel
 from margin_jax.errors import InputError
 from margin_jax.metrics import Sums, ece_from_sums, pair_sums, squared_error
 from margin_jax.metrics.rows import ratio
-from margin_jax.replay.votes import chosen_outcome, winners
+from margin_jax.selection.rules import judge
 from margin_jax.simulation.world import Drawn
 
 # Metric -> the sum on top, and the count below it.
@@ -55,9 +56,11 @@ def panel_terms(
     """What each task adds to the sums, from ``[slot, task]`` arrays."""
     terms: dict[str, Array] = {}
     if "selection_accuracy" in metrics:
-        weight, present = calibrated if score is None else score, ~jnp.isnan(rows.confidence)
-        chosen = winners(weight, present, rows.answer, rank, summed=score is None)
-        outcome = chosen_outcome(chosen, rows.correct, rows.answer)
+        values, panel = (
+            calibrated if score is None else score,
+            Panel.of(rows.confidence, rows.answer),
+        )
+        outcome = judge(values, panel, rows.correct, rank, summed=score is None).outcome
         known = ~jnp.isnan(outcome)
         terms |= {"chosen": jnp.where(known, outcome, 0), "choices": known.astype(outcome.dtype)}
     if "pairwise_resolution" in metrics:

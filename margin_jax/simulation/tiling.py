@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from margin_jax.backend import VECTOR, on_cpu
 from margin_jax.calibrators.base import Calibrator, Panel, cast
 from margin_jax.errors import InputError
-from margin_jax.replay.backend import VECTOR, on_cpu
 from margin_jax.replay.step import blank_item
 
 WINDOWS = 20  # points on a curve over time

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from margin_jax.backend import compiled
 from margin_jax.calibrators import Calibrator
 from margin_jax.errors import InputError
 from margin_jax.metrics import paired_intervals
-from margin_jax.replay.backend import compiled
 from margin_jax.replay.stored import replay
 from margin_jax.simulation.checks import check_count, check_number
 from margin_jax.simulation.engine import Request, job_of, plan_of
