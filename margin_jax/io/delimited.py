@@ -34,6 +34,13 @@ def delimited_table(name: str, data: bytes | mmap, known: Callable[[str], bool])
     return Table(name, header, body.load, body.locate, escaped=True)
 
 
+def arrow_reader(data: bytes | mmap, start: int = 0) -> pa.BufferReader:
+    """A copy that Arrow owns. If its threads release Python's memory at exit, Python aborts."""
+    buffer = pa.allocate_buffer(len(data) - start)
+    np.frombuffer(buffer, np.uint8)[:] = np.frombuffer(data, np.uint8)[start:]
+    return pa.BufferReader(buffer)
+
+
 def not_utf8(name: str) -> InputError:
     """The error for a file in another encoding."""
     return InputError(f"{name} is not UTF-8 text; save it as UTF-8 ('CSV UTF-8' in Excel)")
@@ -116,13 +123,18 @@ class _Body:
 
     def _parse(self, positions: dict[int, bool], quoted: bool, block: int) -> list[pa.ChunkedArray]:
         types = {str(i): pa.float64() if numeric else _CODED for i, numeric in positions.items()}
+        careful = block == _LONGEST_ROW  # with a Python callback, which no thread may outlive
         return pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(self.data).slice(self.start)),
-            pyarrow.csv.ReadOptions(column_names=[*map(str, range(self.width))], block_size=block),
+            arrow_reader(self.data, self.start),
+            pyarrow.csv.ReadOptions(
+                column_names=[*map(str, range(self.width))],
+                block_size=block,
+                use_threads=not careful,
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator,
                 newlines_in_values=quoted,
-                invalid_row_handler=self._skip_if_blank if block == _LONGEST_ROW else None,
+                invalid_row_handler=self._skip_if_blank if careful else None,
             ),
             pyarrow.csv.ConvertOptions(
                 include_columns=list(types), column_types=types, null_values=["", "NA"]

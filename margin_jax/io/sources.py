@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from margin_jax.errors import InputError
-from margin_jax.io.delimited import delimited_table, not_utf8
+from margin_jax.io.delimited import arrow_reader, delimited_table, not_utf8
 from margin_jax.io.table import MAX_BYTES, MAX_ROWS, Table, check_limit
 from margin_jax.io.writing import to_arrow
 
@@ -164,11 +164,11 @@ def _json(name: str, data: bytes) -> Table:
         return ((i, line) for i, line in enumerate(io.BytesIO(data), 1) if line.strip())
 
     try:
-        table = _flatten(pyarrow.json.read_json(pa.BufferReader(data)))
+        table = _flatten(pyarrow.json.read_json(arrow_reader(data)))
         # Arrow takes text that looks like a date for one.
         if dates := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
             as_text = pyarrow.json.ParseOptions(pa.schema(dict.fromkeys(dates, pa.string())))
-            table = _flatten(pyarrow.json.read_json(pa.BufferReader(data), parse_options=as_text))
+            table = _flatten(pyarrow.json.read_json(arrow_reader(data), parse_options=as_text))
         table.validate(full=True)
         loaded = _frame(name, table)
     except pa.ArrowException:  # a field of several types, or a fault to be found by its line
