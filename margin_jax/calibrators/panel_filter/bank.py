@@ -19,6 +19,10 @@ from margin_jax.calibrators.base import Scalar
 from margin_jax.calibrators.panel_filter.prior import Prior
 
 FLOOR = 1e-9  # under each hypothesis's weight, so that none is ever ruled out
+# A sure prediction that fails has a large score and no curvature. Unchecked, the long step would
+# set the hypotheses apart, merging them would widen the covariance, and the next step be longer.
+STRIDE = 1.0  # the longest step of one weight
+GAP = 1.5  # the largest difference between hypotheses that merging counts
 
 
 class Bank(NamedTuple):
@@ -45,7 +49,8 @@ class Bank(NamedTuple):
         """
         product = jnp.matmul(self.covariance, information, precision="highest")
         norm = jnp.sqrt(jnp.maximum((product * product.mT).sum((-2, -1)), 1e-20))[..., None]
-        mean = self.mean + (self.covariance * score[..., None, :]).sum(-1) / (1 + norm)
+        step = (self.covariance * score[..., None, :]).sum(-1) / (1 + norm)
+        mean = self.mean + jnp.clip(step, -STRIDE, STRIDE)
         learned = jnp.matmul(product, self.covariance, precision="highest")
         covariance = self.covariance - (learned + learned.mT) * (0.5 / (1 + norm[..., None]))
         weight = self.weight * jnp.exp(log_likelihood - log_likelihood.max())
@@ -62,7 +67,7 @@ class Bank(NamedTuple):
         weight = arriving + kept * jnp.append(1 - prior.ageing, 1)
         share = (arriving / weight)[:, None, None]
         gap = mean - self.mean
-        covariance += (1 - share[..., None]) * _outer(gap) - self.covariance
+        covariance += (1 - share[..., None]) * _apart(gap) - self.covariance
         merged = self.mean + share * gap, self.covariance + share[..., None] * covariance
         intercept = (np.arange(mean.shape[-1]) == 0)[None]
         wander = jnp.where(intercept, prior.level_drift[:, None], prior.drift[:, None])
@@ -71,7 +76,7 @@ class Bank(NamedTuple):
     def overall(self) -> tuple[Array, Array]:
         """The mean and covariance over all hypotheses, with an age axis of length 1."""
         mean = self.average(self.mean)[None]
-        return mean, self.average(self.covariance + _outer(self.mean - mean))[None]
+        return mean, self.average(self.covariance + _apart(self.mean - mean))[None]
 
     def average(self, by_age: Array) -> Array:
         """The weighted mean over the leading axis. So few additions fuse; a sum would not."""
@@ -81,6 +86,10 @@ class Bank(NamedTuple):
 
 def _outer(vector: Array) -> Array:
     return vector[..., :, None] * vector[..., None, :]
+
+
+def _apart(gap: Array) -> Array:
+    return _outer(jnp.clip(gap, -GAP, GAP))
 
 
 def _revert(mean: Array, covariance: Array, share: Array) -> tuple[Array, Array]:

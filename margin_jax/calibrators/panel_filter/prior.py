@@ -26,8 +26,8 @@ class Prior(NamedTuple):
     spread: Any = np.array(
         [
             [0.9, 0.15, 0.2, 0.7, 0.45, 2.0, 0.3, 0.35],
-            [1.5, 0.4, 1.2, 0.6, 1.0, 0.8, 1.0, 0.6],
-            [0.5, 0.35, 0.4, 0.4, 0.8, 0.3, 0.4, 0.6],
+            [3.0, 0.8, 2.4, 1.2, 2.0, 1.6, 2.0, 1.2],
+            [0.5, 0.35, 0.4, 0.4, 1.8, 0.3, 0.4, 0.6],
         ]
     )
     renewal: Any = np.array(  # the share of the variance that a change redraws

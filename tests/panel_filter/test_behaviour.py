@@ -1,0 +1,126 @@
+"""What a user relies on, in simulation. Every stream has one shape, to share compilations."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import margin_jax as mj
+from margin_jax.metrics import brier, ece
+from margin_jax.simulation import PRESETS
+
+FILTER = mj.PanelFilter()
+STEADY = PRESETS["steady"]
+
+
+def arrays(scenario=STEADY):
+    return [array.copy() for array in scenario.sample(1).slots[:3]]
+
+
+def calibrated(stated, correct, answer=None, method=FILTER, **options):
+    stream = mj.Stream.from_arrays(stated, correct, answer)
+    return np.asarray(mj.replay(method, stream, **options).calibrated)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [STEADY, PRESETS["shift"], PRESETS["open-ended"], STEADY.replace(wrong_answers=1)],
+    ids=["steady", "shift", "many right", "two options"],
+)
+def test_it_is_calibrated_and_sharper_than_margin(scenario):
+    stated, correct, answer = arrays(scenario)
+    margin = brier(calibrated(stated, correct, method=mj.Margin()), correct)
+    blind, seeing = calibrated(stated, correct), calibrated(stated, correct, answer)
+    assert brier(seeing, correct) < brier(blind, correct) < margin
+    assert max(ece(blind, correct), ece(seeing, correct)) < 0.025
+
+
+def test_one_answer_has_one_probability_and_the_likeliest_is_selected():
+    stream = mj.Stream.from_arrays(*arrays())
+    run = mj.replay(FILTER, stream)
+    p, same = np.asarray(run.calibrated), stream.answer[..., None] == stream.answer[:, None]
+    assert (p[..., None] == p[:, None])[same].all()
+    np.testing.assert_allclose(p[np.arange(len(p)), run.selected], p.max(1), rtol=1e-6)
+    assert np.quantile((p / same.sum(-1)).sum(1)[200:], 0.99) < 1.05
+
+
+def test_answers_that_say_nothing_do_no_harm():
+    stated, correct, answer = arrays()
+    noise = np.random.default_rng(0).integers(3, size=answer.shape)
+    blind = brier(calibrated(stated, correct), correct)
+    assert brier(calibrated(stated, correct, noise), correct) < 1.02 * blind
+
+
+def test_a_response_with_no_answer_is_calibrated_and_never_selected():
+    stated, correct, answer = arrays()
+    silent = np.random.default_rng(0).random(answer.shape) < 0.05
+    answer[silent], correct[silent] = -1, 0
+    run = mj.replay(FILTER, mj.Stream.from_arrays(stated, correct, answer))
+    assert np.asarray(run.calibrated)[1000:][silent[1000:]].mean() < 0.1
+    assert not silent[np.arange(len(silent)), run.selected].any()
+
+
+def test_graded_outcomes_are_tracked_in_the_mean():
+    stated, correct, answer = arrays()
+    graded = 0.2 + 0.5 * correct
+    p = calibrated(stated, graded, answer)
+    assert abs(np.mean(p - graded)) < 0.03
+    assert brier(p, graded) < brier(calibrated(stated, graded, method=mj.Margin()), graded)
+
+
+def test_one_verdict_a_task_is_nearly_as_good_as_all():
+    stated, correct, answer = arrays(PRESETS["shift"])
+    full, top = (calibrated(stated, correct, answer, feedback=rule) for rule in ("all", "top"))
+    assert brier(top, correct) < 1.15 * brier(full, correct) and ece(top, correct) < 0.03
+
+
+def test_a_change_of_the_panel_or_of_one_agent_is_followed_quickly():
+    stated, correct, _ = arrays()
+    rng = np.random.default_rng(0)
+    for agents in (slice(None), slice(6, 7)):
+        fallen = correct.copy()
+        fallen[1000:, agents] *= rng.random(fallen[1000:, agents].shape) < 0.2
+        ours, margin = (calibrated(stated, fallen, method=m) for m in (FILTER, mj.Margin()))
+        after = np.s_[1000:1060, agents]
+        assert brier(ours[after], fallen[after]) < brier(margin[after], fallen[after])
+
+
+@pytest.mark.parametrize("answers", [False, True])
+def test_intervals_cover_at_about_their_level(answers):
+    """The truth without answers; with them, what the filter says once it knows its weights."""
+
+    def stream(seed):
+        return mj.Stream.from_arrays(*STEADY.sample(seed).slots[: 3 if answers else 2])
+
+    target, state = STEADY.truth(1), None
+    if answers:
+        for seed in range(10, 0, -1):
+            run = mj.replay(mj.PanelFilter(hazard=0, drift=0), stream(seed), state=state)
+            target, state = run.calibrated, run.state
+    shares = []
+    for level in (0.5, 0.9):
+        low, high = mj.replay(FILTER.replace(level=level), stream(1)).interval
+        shares.append(np.mean((low <= target) & (target <= high)))
+    assert 0.35 < shares[0] < 0.75 and 0.8 < shares[1] < 0.99
+
+
+def test_the_state_survives_absence_and_one_sided_tasks():
+    stated, correct, answer = arrays()
+    stream = mj.Stream.from_arrays(stated, correct, answer)
+    before = mj.replay(FILTER, stream).state
+    gone = np.arange(8) == 3
+    without = mj.Stream.from_arrays(np.where(gone, np.nan, stated), 1 - correct, answer)
+    after = mj.replay(FILTER, without, state=before).state.values
+    for old, new in zip(before.values.agents, after.agents, strict=True):
+        np.testing.assert_array_equal(old[:, 3], new[:, 3])
+
+    # The same compilation, for a long run of the most one-sided tasks that there are.
+    sure = stream.slots._replace(
+        confidence=stated * 0 + 1, correct=correct * 0 + 1, answer=answer * 0
+    )
+    for _ in range(10):
+        before = mj.replay(FILTER, replace(stream, slots=sure), state=before).state
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(before.values))
+    assert np.linalg.eigvalsh(before.values.bank.covariance).min() > 0
+    assert ece(mj.replay(FILTER, stream, state=before).calibrated[200:], correct[200:]) < 0.03
