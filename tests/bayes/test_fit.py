@@ -92,14 +92,16 @@ def test_the_tree_is_labelled_and_survives_netcdf(tree, tmp_path):
         xr.testing.assert_identical(opened.load(), tree)
 
 
-def test_the_optional_groups(stream, tree):
-    import arviz_stats
+def test_arviz_leaves_out_whole_tasks(tree):
+    loo = pytest.importorskip("arviz_stats.loo", exc_type=ModuleNotFoundError).loo
+    assert loo(tree).n_data_points == 400
 
+
+def test_the_optional_groups(stream, tree):
     accuracy, count = tree.posterior["accuracy"], tree.constant_data["count"]
     chance = accuracy.values[1, 7][np.arange(4), (stream.confidence * 3).astype(int)]
     expected = stats.bernoulli.logpmf(stream.correct, chance).sum(1)
     np.testing.assert_allclose(tree.log_likelihood["outcomes"][1, 7], expected, rtol=1e-4)
-    assert arviz_stats.loo(tree).n_data_points == 400
     for group in ("prior", "posterior"):
         error = tree[f"{group}_predictive"]["right"] / count - tree[group]["accuracy"]
         assert abs(error.mean(("chain", "draw"))).max() < 0.02
@@ -186,10 +188,11 @@ def test_bad_streams(stream):
 
 
 def test_defaults_pass_on_a_real_log(data_dir):
-    import arviz_stats
+    from arviz_stats.base import array_stats
 
     found = mj.bayes.fit(mj.datasets.load("gastro"))
     assert not found.sample_stats["diverging"].any()
     for name in ("accuracy", "shrinkage"):
-        assert arviz_stats.rhat(found.posterior[name]).max() < 1.01
-        assert arviz_stats.ess(found.posterior[name]).min() > 400
+        draws = found.posterior[name].values
+        assert array_stats.rhat(draws, chain_axis=0, draw_axis=1).max() < 1.01
+        assert array_stats.ess(draws, chain_axis=0, draw_axis=1).min() > 400
