@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint proofs experiments docs
 
 demo: $(VENV)/.installed
 	$(BIN)/margin demo --out out/demo
@@ -14,6 +14,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+proofs: $(VENV)/.installed-dev
+	$(BIN)/python -m proofs
+
+experiments: $(VENV)/.installed-dev
+	$(BIN)/python -m experiments
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python docs/build_api.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from docs import build_api
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("proofs/**/*.md"))]
 EXAMPLE = re.compile(r"(<!-- not run -->\s*)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -31,3 +33,7 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?://)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == build_api.page(), "run make docs"

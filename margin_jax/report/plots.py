@@ -83,7 +83,7 @@ def error_over_time(
         window = np.minimum(window, window[-1] - 1)
     edges = np.append(0, np.cumsum(np.bincount(window)))
     for i, name in enumerate(methods or comparison.runs):
-        values = [comparison.warm_up[name], comparison.runs[name].slots.calibrated]
+        values = [comparison.warm_up[name], np.asarray(comparison.runs[name].slots.calibrated)]
         error = getattr(metrics, metric)(np.concatenate(values, -2), correct, group=window[:, None])
         ax.stairs(error, edges, baseline=None, color=colour(name, i), label=label(name), lw=1.4)
     if split:
@@ -97,7 +97,9 @@ def error_over_time(
         wide = ends - starts > tasks / 60
         top = ax.secondary_xaxis("top")
         names = [label(target.contexts[code], 18) for code in context[starts[wide]]]
-        slant = {"rotation": 35, "ha": "left", "rotation_mode": "anchor"} if len(starts) > 4 else {}
+        slant: dict[str, Any] = (
+            {"rotation": 35, "ha": "left", "rotation_mode": "anchor"} if len(starts) > 4 else {}
+        )
         top.set_ticks((starts + ends)[wide] / 2, names, color=GREY, **slant)
         top.tick_params(length=0)
         top.spines["top"].set_visible(False)

@@ -5,7 +5,7 @@ With the slots first, every operation runs along the long last axis, which a CPU
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +27,8 @@ class Selection(NamedTuple):
     fair_outcome: Float[Array, "*batch task"]  # its expectation if ties were broken at random
 
 
-def over_slots(combine: jnp.ufunc, values: Array) -> Array:
-    """Fold the first axis to length 1. For many tasks, in an order that no other size affects."""
+def over_slots(combine: Any, values: Array) -> Array:
+    """Fold the first axis to length 1 with a ufunc, in an order that the task count never moves."""
     if values.ndim == 1:
         return combine.reduce(values, keepdims=True)
     if len(values) > UNROLL:

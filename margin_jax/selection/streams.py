@@ -89,9 +89,8 @@ def select(stream: Stream, values: Array, summed: bool, scored: bool) -> Any:
             lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, new, start, 0), out, block(start)
         )
 
-    out = Selection(
-        *(jnp.zeros(tasks, kind) for kind in (jnp.int32, bool, *[rows.correct.dtype] * 2))
-    )
+    outcome = jnp.zeros(tasks, rows.correct.dtype)
+    out = Selection(jnp.zeros(tasks, jnp.int32), jnp.zeros(tasks, bool), outcome, outcome)
     result = out if scored else out.agent
     if tasks:
         result = jax.lax.fori_loop(0, -(-tasks // size), fill, result)

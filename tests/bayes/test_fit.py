@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import arviz_stats
 import numpy as np
 import pytest
 import xarray as xr
@@ -93,8 +94,7 @@ def test_the_tree_is_labelled_and_survives_netcdf(tree, tmp_path):
 
 
 def test_arviz_leaves_out_whole_tasks(tree):
-    loo = pytest.importorskip("arviz_stats.loo", exc_type=ModuleNotFoundError).loo
-    assert loo(tree).n_data_points == 400
+    assert arviz_stats.loo(tree).n_data_points == 400
 
 
 def test_the_optional_groups(stream, tree):
