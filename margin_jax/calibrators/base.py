@@ -108,6 +108,9 @@ class Calibrator(ABC):
     # and that every leaf of the state and memo has the agent axis last. Drivers may then step
     # any subset or concatenation of agents, which is faster.
     independent: ClassVar[bool] = False
+    # A weaker promise: an absent agent's entries of the state, which lie along last axes, are
+    # neither read nor changed. On a sparse log, a task then costs no more than its own agents.
+    local: ClassVar[bool] = False
 
     @abstractmethod
     def init(self, agents: int, dtype: DTypeLike) -> PyTree:

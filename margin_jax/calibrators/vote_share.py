@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -45,9 +45,11 @@ class VoteShare(Calibrator):
     [0.75, 0.75, 0.25]
     """
 
-    alpha: Scalar = hyper(0.04, low=0, high=1)
-    bands: int = static(3, high=100)
-    shrinkage: Scalar = hyper(100.0, low=0)
+    alpha: Scalar = hyper(default=0.04, low=0, high=1)
+    bands: int = static(default=3, high=100)
+    shrinkage: Scalar = hyper(default=100.0, low=0)
+
+    local: ClassVar[bool] = True
 
     @property
     def _margin(self) -> Margin:

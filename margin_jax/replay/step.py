@@ -104,16 +104,8 @@ def step(
     """Score one task, then learn what is due. The prediction is by slot and has no memo."""
     state, queue = carry
     slots = task.agent
-    if slots is not None and calibrator.independent and queue is None:
-        # Only the columns of those who took the task need to be touched.
-        own = task._replace(agent=None, rank=slot_rank(task.rank, slots))
-        part = Carry(jax.tree.map(lambda x: x[..., slots], state))
-        part, prediction = step(calibrator, part, own, rules, len(slots))
-        back = jnp.where(slots < 0, agents, slots)
-        state = jax.tree.map(
-            lambda x, new: x.at[..., back].set(new, mode="drop"), state, part.state
-        )
-        return Carry(state), prediction
+    if slots is not None and queue is None and (calibrator.independent or calibrator.local):
+        return _step_on_slots(calibrator, state, task._replace(agent=None), slots, rules, agents)
 
     def widen(values: Array | None, fill: Any = 0) -> Any:
         return values if slots is None or values is None else spread(values, slots, agents, fill)
@@ -137,6 +129,23 @@ def step(
         due = jax.tree.map(lambda x: x[head], items)
         queue = Queue(ring, (head + 1) % rules.delay)
     return Carry(calibrator.update(state, *due), queue), prediction
+
+
+def _step_on_slots(
+    calibrator: Calibrator, state: PyTree, task: Task, slots: Array, rules: Rules, agents: int
+) -> tuple[Carry, Prediction]:
+    """`step`, touching only the columns of the agents who took the task."""
+    wider = jax.eval_shape(lambda: calibrator.init(agents + 1, task.outcome.dtype))
+    by_agent = jax.tree.map(lambda x, other: x.shape != other.shape, state, wider)
+    part = jax.tree.map(lambda own, x: x[..., slots] if own else x, by_agent, state)
+    task = task._replace(rank=slot_rank(task.rank, slots))
+    (part, _), prediction = step(calibrator, Carry(part), task, rules, len(slots))
+    back = jnp.where(slots < 0, agents, slots)
+
+    def restore(own: bool, old: Array, new: Array) -> Array:
+        return old.at[..., back].set(new, mode="drop") if own else new
+
+    return Carry(jax.tree.map(restore, by_agent, state, part)), prediction
 
 
 def drive(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -54,9 +56,11 @@ class PanelFilter(Calibrator):
     1 0
     """
 
-    hazard: Scalar = hyper(0.005, low=0, high=0.5)
-    drift: Scalar = hyper(1.0, low=0, high=100)
-    level: Scalar = hyper(0.9, low=0.01, high=0.999)
+    hazard: Scalar = hyper(default=0.005, low=0, high=0.5)
+    drift: Scalar = hyper(default=1.0, low=0, high=100)
+    level: Scalar = hyper(default=0.9, low=0.01, high=0.999)
+
+    local: ClassVar[bool] = True
 
     @property
     def prior(self) -> Prior:
