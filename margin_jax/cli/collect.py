@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,14 +9,12 @@ import typer
 
 from margin_jax.cli import chat
 from margin_jax.cli.common import Json, print_table, progress, say, to_json
+from margin_jax.cli.output import protect, writing
 from margin_jax.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from margin_jax.io.chat import Collection
 
-_WRITTEN = ".written"  # digests of the logs that this command wrote to a folder
 _SHOWN = ("responses", "unreadable", "failed", "replies", "prompt_tokens", "completion_tokens")
 
 
@@ -58,7 +55,7 @@ def collect(
         raise InputError("--samples goes with --mode agreement")
     panel = chat.chosen_models(model, endpoint, key_env, models)
     asked = live.read_questions(questions)
-    _protect(out)
+    protect(out, ("log.csv", "gaps.csv", "summary.json"))
     try:
         with progress("asking") as report:
             result = live.collect(
@@ -81,8 +78,6 @@ def collect(
     if not result.counts["replies"].any():
         raise InputError(f"no request got a reply: {result.gaps['detail'].iloc[0]}")
 
-    _write_log(result.log, out)
-    write_csv(result.gaps, out / "gaps.csv")
     summary = {
         "mode": mode,
         "questions": len(asked),
@@ -92,38 +87,16 @@ def collect(
         "agents": result.counts.to_dict(orient="index"),
         "notes": _notes(result, mode),
     }
-    (out / "summary.json").write_text(to_json(summary) + "\n", encoding="utf-8")
+    with writing(out) as folder:
+        write_csv(result.log, folder / "log.csv")
+        write_csv(result.gaps, folder / "gaps.csv")
+        (folder / "summary.json").write_text(to_json(summary) + "\n", encoding="utf-8")
     if json:
         say(to_json(summary))
     else:
         _print(summary, out)
     if not result.complete:
         raise typer.Exit(1)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _protect(out: Path) -> None:
-    """Never replace a log that the journal cannot rebuild, such as one graded by hand."""
-    log, written = out / "log.csv", out / _WRITTEN
-    if log.exists() and not (written.exists() and _digest(log) in written.read_text()):
-        raise InputError(
-            f"{log} was edited, or written by something else; move it, or choose another --out"
-        )
-
-
-def _write_log(log: pd.DataFrame, out: Path) -> None:
-    from margin_jax.io import write_csv
-
-    draft = out / ".log.csv"
-    write_csv(log, draft)
-    _protect(out)
-    with (out / _WRITTEN).open("a") as written:
-        written.write(_digest(draft) + "\n")
-    draft.replace(out / "log.csv")
 
 
 def _notes(result: Collection, mode: str) -> list[str]:

@@ -36,6 +36,13 @@ class Log:
         return named[0] if named else None
 
     @property
+    def files(self) -> list[Path]:
+        """The user's files that hold the log."""
+        from margin_jax.io.sources import files_of
+
+        return [] if self.dataset else [file for s in self.sources for file in files_of(s)]
+
+    @property
     def title(self) -> str:
         """A short name for the log, without its folders."""
         first, more = Path(self.sources[0]).name, len(self.sources) - 1

@@ -9,6 +9,7 @@ import typer
 
 from margin_jax.cli import chat
 from margin_jax.cli.common import Json, Out, print_table, progress, say, start_jax, to_json
+from margin_jax.cli.output import writing
 from margin_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -151,8 +152,9 @@ def _compare(
 
 
 def _write(out: Path, name: str, record: dict[str, Any], page: Page) -> None:
-    (out / name).write_text(to_json(record) + "\n", encoding="utf-8")
-    page.write(out / "report.html")
+    with writing(out) as folder:
+        (folder / name).write_text(to_json(record) + "\n", encoding="utf-8")
+        page.write(folder / "report.html")
 
 
 def _print_round(played: Round) -> None:

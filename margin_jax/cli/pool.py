@@ -9,6 +9,7 @@ import typer
 
 from margin_jax.cli.common import Json, Out, Seed, print_table, progress, say, start_jax, to_json
 from margin_jax.cli.logs import Log, reads_log
+from margin_jax.cli.output import writing
 from margin_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -147,9 +148,9 @@ def _present(
             data["predictions"] = tables.featured(predictions).to_dict("records")
         summary = to_json(data)
     if out:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "metrics.json").write_text(summary, encoding="utf-8")
-        _write(result, studies, predictions, title, log.credit, out)
+        with writing(out, log.files) as folder:
+            (folder / "metrics.json").write_text(summary, encoding="utf-8")
+            _write(result, studies, predictions, title, log.credit, folder)
         say(f"Wrote {out / 'report.html'} and the data behind it.", err=json)
     if json:
         say(summary)

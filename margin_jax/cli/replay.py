@@ -10,6 +10,7 @@ import typer
 from margin_jax.cli.common import Json, Out, Seed, print_table, progress, say, start_jax, to_json
 from margin_jax.cli.logs import Log, reads_log
 from margin_jax.cli.methods import Delay, Feedback, Methods, parse_method
+from margin_jax.cli.output import writing
 
 if TYPE_CHECKING:
     from margin_jax.compare import Comparison
@@ -59,7 +60,7 @@ def replay(
         frozen=frozen,
         seed=seed,
     )
-    _present(comparison, f"Calibration of {log.title}", log.credit, out, json)
+    _present(comparison, f"Calibration of {log.title}", log, out, json)
 
 
 def demo(method: Methods = None, seed: Seed = 0, out: Out = None, json: Json = False) -> None:
@@ -89,10 +90,11 @@ def _compare(methods: dict[str, Any] | None, stream: Stream, **protocol: Any) ->
 
 
 def _present(
-    comparison: Comparison, title: str, credit: str | None, out: Path | None, json: bool
+    comparison: Comparison, title: str, log: Log | None, out: Path | None, json: bool
 ) -> None:
     from margin_jax.report import tables
 
+    credit = log.credit if log else None
     if not json:
         say(f"{title}\n{tables.describe(comparison)}\n{comparison.protocol}")
         print_table(*tables.agent_table(comparison))
@@ -104,9 +106,9 @@ def _present(
     if json or out:
         summary = to_json({"title": title, "credit": credit} | comparison.to_dict())
     if out:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "metrics.json").write_text(summary, encoding="utf-8")
-        _write(comparison, title, credit, out)
+        with writing(out, log.files if log else ()) as folder:
+            (folder / "metrics.json").write_text(summary, encoding="utf-8")
+            _write(comparison, title, credit, folder)
         say(f"Wrote {out / 'report.html'} and the data behind it.", err=json)
     if json:
         say(summary)

@@ -9,6 +9,7 @@ import typer
 
 from margin_jax.cli.common import Json, Out, Seed, print_table, progress, say, start_jax, to_json
 from margin_jax.cli.methods import Feedback, Methods, parse_method
+from margin_jax.cli.output import writing
 from margin_jax.errors import InputError
 
 MAX_VALUES = 1_000_000
@@ -109,10 +110,10 @@ def simulate(
         from margin_jax.io import write_csv
         from margin_jax.report.simulation import simulation_page
 
-        out.mkdir(parents=True, exist_ok=True)
-        write_csv(table, out / "results.csv")
-        found.to_netcdf(out / "results.nc", engine="h5netcdf")
-        simulation_page(found, metrics, summary).write(out / "report.html")
+        with writing(out) as folder:
+            write_csv(table, folder / "results.csv")
+            found.to_netcdf(folder / "results.nc", engine="h5netcdf")
+            simulation_page(found, metrics, summary).write(folder / "report.html")
         say(f"Wrote {out / 'report.html'} and the data behind it.", err=json)
 
 

@@ -9,6 +9,7 @@ import typer
 from margin_jax.cli.common import Json, Out, Seed, print_table, progress, say, start_jax, to_json
 from margin_jax.cli.logs import Log, reads_log
 from margin_jax.cli.methods import Feedback, parse_method
+from margin_jax.cli.output import writing
 from margin_jax.cli.simulate import ScenarioDelay
 from margin_jax.errors import InputError
 
@@ -87,11 +88,11 @@ def tune(
         from margin_jax.io import write_csv
         from margin_jax.report.simulation import tuning_page
 
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "tuning.json").write_text(text, encoding="utf-8")
-        write_csv(tuning.history.to_dataframe().reset_index(), out / "history.csv")
-        write_csv(grid[loss].to_dataframe().reset_index(), out / "grid.csv")
-        tuning_page(tuning, grid, title, summary, credit).write(out / "report.html")
+        with writing(out) as folder:
+            (folder / "tuning.json").write_text(text, encoding="utf-8")
+            write_csv(tuning.history.to_dataframe().reset_index(), folder / "history.csv")
+            write_csv(grid[loss].to_dataframe().reset_index(), folder / "grid.csv")
+            tuning_page(tuning, grid, title, summary, credit).write(folder / "report.html")
         say(f"Wrote {out / 'report.html'} and the data behind it.", err=json)
 
 

@@ -44,7 +44,7 @@ def open_tables(source: Any, known: Callable[[str], bool]) -> list[Table]:
         if not isinstance(item, str | os.PathLike):
             tables.append(_frame(f"frame {number}" if sources is source else "frame", item))
             continue
-        for path in _paths(Path(item).expanduser()):
+        for path in files_of(item):
             if (real := path.resolve()) not in seen:
                 seen.add(real)
                 tables.append(_file(path, known))
@@ -61,7 +61,9 @@ def without_suffixes(name: str) -> str:
     return name
 
 
-def _paths(path: Path) -> list[Path]:
+def files_of(source: str | os.PathLike[str]) -> list[Path]:
+    """The files that a path or glob stands for."""
+    path = Path(source).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder; name its files, as in '{path / '*.csv'}'")
     if path.exists():
