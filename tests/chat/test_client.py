@@ -178,3 +178,11 @@ def test_a_models_file(tmp_path):
         with pytest.raises(InputError, match=message) as error:
             read_models(path)
         assert KEY not in str(error.value)
+
+
+def test_another_file_is_not_taken_for_a_journal(tmp_path):
+    path = tmp_path / "replies.jsonl"
+    path.write_text(text := '{"model": "m", "reply": "mine"}')
+    with pytest.raises(InputError, match="not a journal"):
+        Journal(path)
+    assert path.read_text() == text

@@ -7,6 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from margin_jax.errors import InputError
+
+_OPENING = b'{"request": "'
+
 
 class Reply(NamedTuple):
     """What a model said. Token counts are the server's, and 0 if it gives none."""
@@ -35,6 +39,9 @@ class Journal:
         self._replies: dict[str, Reply] = {}
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("a+b") as file:
+            file.seek(0)
+            if not _OPENING.startswith(file.readline(len(_OPENING)).rstrip(b"\n")):
+                raise InputError(f"{path} is not a journal of replies; move it, or write elsewhere")
             file.seek(0)
             line = b"\n"
             for line in file:
