@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from margin_jax import metrics
+from margin_jax.backend import cores, in_threads
 from margin_jax.metrics.rows import ratio
 from margin_jax.replay import Run
 
@@ -26,10 +27,10 @@ def breakdown(runs: Mapping[str, Run], by: str | None) -> pd.DataFrame:
         "context": (stream.contexts, stream.context[..., None]),
     }[by]
     index = pd.Index(names, name=by)
-    tables = {
-        name: pd.DataFrame(_measure(run, group, len(names), by != "agent"), index)
-        for name, run in runs.items()
-    }
+    rows = in_threads(
+        lambda run: _measure(run, group, len(names), by != "agent"), runs.values(), min(cores(), 4)
+    )
+    tables = {name: pd.DataFrame(row, index) for name, row in zip(runs, rows, strict=True)}
     table = pd.concat(tables, names=["method"])
     return table[table.n > 0] if by else table.droplevel(1)
 

@@ -37,11 +37,22 @@ class Ranked(NamedTuple):
         return (self.start + self.stop - 2 * self.first) * (parts / 2) / self.size
 
 
+def _argsort(values: AnyArray) -> AnyArray:
+    """Values that fit in float32 carry their index in a 64-bit key: a plain sort is far faster."""
+    if not isinstance(values, np.ndarray) or ((narrow := values.astype("f4")) != values).any():
+        return namespace(values).argsort(values)
+    bits = narrow.view(np.int32)
+    ordered = bits ^ (bits >> 31 & 0x7FFFFFFF)  # negative floats sort against their bits
+    keys = ordered.astype(np.int64) << 32 | np.arange(len(values))
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
 def rank(rows: Rows, values: AnyArray) -> Ranked:
     """Sort the rows by ``values``, which are at most 1. The groups keep their places."""
     xp = rows.xp
     values = xp.where(rows.known, values, 2)
-    order = xp.argsort(values)
+    order = _argsort(values)
     if rows.group is None:
         return Ranked(order, *runs(values[order]), 0, xp.maximum(rows.count, 1))
     # NumPy sorts 16-bit keys by radix.

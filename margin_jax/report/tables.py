@@ -20,9 +20,6 @@ TITLES = {
     "log_loss": "log loss",
     "pairwise_resolution": "pairwise",
     "selection_accuracy": "selection",
-    "most_confident_accuracy": "most confident",
-    "fair_selection_accuracy": "with fair ties",
-    "tied": "share tied",
     "equal_mass_ece": "equal-mass ECE",
     "debiased_ece": "debiased ECE",
     "smooth_ece": "smooth ECE",
@@ -104,11 +101,11 @@ def selection_table(comparison: Comparison) -> Table:
     rules = {}
     for name in featured(comparison):
         score = comparison.scores[name]
+        if comparison.runs[name].slots.score is not None:
+            rules[f"{name}: its own choice"] = score["selection_accuracy"]
+            continue
         if comparison.target.slots.answer is not None:
-            own = comparison.runs[name].slots.score is not None
-            rules[f"{name}: {'own choice' if own else 'weighted vote'}"] = score[
-                "selection_accuracy"
-            ]
+            rules[f"{name}: weighted vote"] = score["selection_accuracy"]
         rules[f"{name}: most confident agent"] = score["most_confident_accuracy"]
     for name, estimate in comparison.references.items():
         agent = f" ({comparison.best_agent})" if name == "best_single" else ""
