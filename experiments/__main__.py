@@ -12,9 +12,19 @@ from experiments import pages
 SCRIPTS = {
     "paper": "experiments.paper",
     "proofs": "proofs --pages",
-} | {
-    name: f"experiments.{name}"
-    for name in ("benchmarks.coordinator", "benchmarks.ece", "benchmarks.reading")
+    "simulation": "experiments.simulation",
+    "pooling": "experiments.pooling",
+    "planning": "experiments.planning",
+    "posterior": "experiments.posterior",
+    "posterior_sbc": "experiments.posterior_sbc",
+    "benchmarks.replay": "experiments.benchmarks.replay",
+    "benchmarks.batched": "experiments.benchmarks.batched --panels --repeats 3",
+    "benchmarks.memory": "experiments.benchmarks.batched --memory",
+    "benchmarks.coordinator": "experiments.benchmarks.coordinator",
+    "benchmarks.ece": "experiments.benchmarks.ece",
+    "benchmarks.reading": "experiments.benchmarks.reading",
+    "benchmarks.pooling": "experiments.benchmarks.pooling",
+    "benchmarks.posterior": "experiments.benchmarks.posterior",
 }
 
 

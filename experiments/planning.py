@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from experiments.pages import FIGURES, markdown, show
 from margin_jax.planning import METHODS, World, compare
 from margin_jax.report.planning import comparison
 from margin_jax.report.style import PALETTE, drawing
@@ -17,10 +18,6 @@ CONTRASTS = {
 }
 
 
-def markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
 def main() -> None:
     scores = {
         (noise, hearsay, diversity): compare(
@@ -28,8 +25,7 @@ def main() -> None:
         )
         for noise, hearsay, diversity in product(NOISES, HEARSAYS, DIVERSITIES)
     }
-    print("The default world")
-    print(markdown(*comparison(compare(World(), questions=QUESTIONS))))
+    show("planning.default", markdown(*comparison(compare(World(), questions=QUESTIONS))))
 
     rows = []
     for (noise, hearsay, diversity), own in scores.items():
@@ -38,10 +34,10 @@ def main() -> None:
             gains = [accuracy - own[other]["accuracy"] * 100 for other in CONTRASTS.values()]
             cells = ["{:+.1f} [{:+.1f}, {:+.1f}]".format(g.value, *g.interval()) for g in gains]
             rows.append([*map(str, (noise, hearsay, diversity)), f"{accuracy.value:.1f}", *cells])
-    print("\nThe corners: EPC-AW's accuracy, and its gains in points")
-    print(markdown(["noise", "hearsay", "diversity", "epc-aw, %", *CONTRASTS], rows))
+    header = ["noise", "hearsay", "diversity", "epc-aw, %", *CONTRASTS]
+    show("planning.corners", markdown(header, rows))
 
-    with drawing("docs/figures/planning.png", 8, 5.2) as figure:
+    with drawing(FIGURES / "planning.png", 8, 5.2) as figure:
         panels = figure.subplots(len(NOISES), len(HEARSAYS), sharex=True, sharey=True)
         for ax, (noise, hearsay) in zip(panels.flat, product(NOISES, HEARSAYS), strict=True):
             for method, colour in zip(METHODS, PALETTE, strict=False):

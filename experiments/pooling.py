@@ -1,8 +1,13 @@
 """The pools on the two public datasets that have answers: docs/pooling.md's tables and figure."""
 
+from itertools import product
+from typing import Any
+
 import margin_jax as mj
-from experiments.planning import markdown
+from experiments.pages import FIGURES, markdown, show
 from margin_jax import pooling
+from margin_jax.cli.common import start_jax
+from margin_jax.metrics import Estimate
 from margin_jax.report import pooling as plots
 from margin_jax.report import pooling_tables as tables
 from margin_jax.report.style import drawing
@@ -10,55 +15,92 @@ from margin_jax.report.tables import with_interval
 
 DATASETS = ("berkeley", "mmlu-pro")
 METHODS = ("equal", "cooke", "log-pool", "online")  # those that the studies vary
+EXPERTS = {
+    "overconfident": "0.95 on the most tempting wrong option",
+    "random": "a uniform draw from the simplex",
+    "biased": "0.95 on one option, always",
+    "specialist": "95% right in one subject, else random",
+    "corrupted": "a real model, but overconfident in one subject",
+    "sleeper": "the best model on the seeds, overconfident after",
+}
+Studies = dict[str, pooling.Study]
 
 
-def changes(study: pooling.Study, conditions: list, metric: str) -> list[list[str]]:
-    """Each method's paired change from the baseline: in points for accuracy."""
-    scale, spec = (100, "+.1f") if metric == "accuracy" else (1, "+.3f")
-    return [
-        [f"{study.varied}: {condition}"]
-        + [
-            with_interval((own[name][metric] - study.baseline[name][metric]) * scale, spec)
-            if name in (own := study.scores[condition])
-            else ""
-            for name in METHODS
-        ]
-        for condition in conditions
-    ]
+def scores(dataset: str, result: pooling.Evaluation) -> str:
+    best, cooke, rows = result.best_single[1], result.scores["cooke"], []
+    for name, own in {"best agent": best, **result.scores}.items():
+        ahead = with_interval(100 * (own["accuracy"] - best["accuracy"]), "+.1f")
+        rows.append(
+            [
+                name,
+                f"{100 * own['accuracy'].value:.1f}",
+                "" if own is best else ahead,
+                f"{own['nll'].value:.3f}",
+                "" if own is cooke else with_interval(own["nll"] - cooke["nll"], "+.3f"),
+                f"{100 * own['overconfident_errors'].value:.1f}",
+            ]
+        )
+    header = ["accuracy, %", "− best agent", "NLL", "− cooke", "overconfident errors, %"]
+    return markdown([f"`{dataset}`", *header], rows)
 
 
-def report(name: str) -> tuple[pooling.Evaluation, pooling.Study]:
-    forecasts = mj.datasets.load_options(name)
-    result = pooling.evaluate(forecasts)
-    print(f"\n## {name}: {forecasts.summary()}\n")
-    print(markdown(*tables.score_table(result, intervals=False)), end="\n\n")
-    print(markdown(*tables.difference_table(result)), end="\n\n")
-
-    result = pooling.evaluate(forecasts, METHODS)
-    studies = {key: study(result) for key, study in pooling.STUDIES.items()}
-    fixed = {tau: row["cooke"]["nll"] for tau, row in list(studies["tau"].scores.items())[1:]}
+def hindsight(dataset: str, result: pooling.Evaluation, study: pooling.Study) -> str:
+    fixed = {tau: row["cooke"]["nll"] for tau, row in list(study.scores.items())[1:]}
     tau = min(fixed, key=lambda tau: fixed[tau].value)
-    ratio = with_interval(result.scores["log-pool"]["nll"] / fixed[tau])
-    print(
-        f"Cooke's best τ in hindsight, {tau}: NLL {fixed[tau].value:.3f}; log-pool's / it {ratio}"
+    ratio = with_interval(result.scores["log-pool"]["nll"] / fixed[tau], ".2f")
+    return (
+        f"- `{dataset}`: `log-pool` has {ratio} of Cooke's NLL at the best τ in hindsight, {tau:g}."
     )
-    print(tables.facts(studies["temperature"]), end="\n\n")
 
-    added = changes(studies["contamination"], [len(forecasts.agents)], "accuracy")
-    added += changes(studies["experts"], list(pooling.KINDS), "accuracy")
-    print(markdown(["accuracy, points", *METHODS], added), end="\n\n")
-    varied = changes(studies["seed-size"], [0.05, 0.01], "nll")
-    varied += changes(studies["other-subjects"], ["other subjects"], "nll")
-    varied += changes(studies["temperature"], ["scaled"], "nll")
-    print(markdown(["NLL", *METHODS], varied))
-    return result, studies["contamination"]
+
+def change(study: pooling.Study, condition: Any, method: str, metric: str) -> Estimate:
+    return study.scores[condition][method][metric] - study.baseline[method][metric]
+
+
+def experts(studies: Studies, agents: int) -> str:
+    """Each pool's change in accuracy when the panel is doubled."""
+    cases = [("hostile mix", "the next three in turn", studies["contamination"], agents)]
+    cases += [(kind, does, studies["experts"], kind) for kind, does in EXPERTS.items()]
+    rows = [
+        [name, does, *(with_interval(100 * change(*case, m, "accuracy"), "+.1f") for m in METHODS)]
+        for name, does, *case in cases
+    ]
+    return markdown(["experts", "behaviour", *METHODS], rows)
+
+
+def seeds(studies: dict[str, Studies]) -> str:
+    cases = {
+        "5% as seeds": ("seed-size", 0.05),
+        "1% as seeds": ("seed-size", 0.01),
+        "seeds from other subjects": ("other-subjects", "other subjects"),
+        "temperature-scaled first": ("temperature", "scaled"),
+    }
+    columns = list(product(studies, ("cooke", "log-pool")))
+    rows = [
+        [name, *(f"{change(studies[d][key], at, m, 'nll').value:+.3f}" for d, m in columns)]
+        for name, (key, at) in cases.items()
+    ]
+    return markdown(["change in NLL", *(f"`{d}`: {m}" for d, m in columns)], rows)
 
 
 def main() -> None:
-    result, contamination = [report(name) for name in DATASETS][-1]
-    with drawing("docs/figures/pooling.png", 9, 3.1) as figure:
+    start_jax()
+    shown, notes, studies = [], [], {}
+    for name in DATASETS:
+        forecasts = mj.datasets.load_options(name)
+        shown.append(scores(name, pooling.evaluate(forecasts)))
+        result = pooling.evaluate(forecasts, METHODS)
+        studies[name] = {key: study(result) for key, study in pooling.STUDIES.items()}
+        notes.append(hindsight(name, result, studies[name]["tau"]))
+    show("pooling.scores", *shown, "\n".join(notes))
+    last = studies[DATASETS[-1]]
+    show("pooling.experts", experts(last, len(forecasts.agents)))
+    notes = [f"- `{name}`: {tables.facts(own['temperature'])}" for name, own in studies.items()]
+    show("pooling.seeds", seeds(studies), "\n".join(notes))
+
+    with drawing(FIGURES / "pooling.png", 9, 3.1) as figure:
         left, middle, right = figure.subplots(1, 3)
-        plots.curves(contamination, left).legend()
+        plots.curves(last["contamination"], left).legend()
         left.set_title(DATASETS[-1])
         plots.reliability(result, middle, method="equal")
         plots.reliability(result, right, method="log-pool")

@@ -3,10 +3,13 @@
 python -m experiments.posterior
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 import margin_jax as mj
+from experiments.pages import FIGURES, markdown, show
 from margin_jax.cli.common import start_jax
 from margin_jax.report import posterior_plots as plots
 from margin_jax.report.style import drawing
@@ -15,80 +18,95 @@ from margin_jax.report.tables import with_interval
 DATASETS = ("berkeley", "mmlu-pro", "gastro")
 CHECKPOINTS = {"berkeley": 12, "mmlu-pro": 12, "gastro": 5}
 HORIZON, COLD, SHUFFLES = 50, 10, 6
+NAMES = {"raw": "stated confidence", "margin": "running MARGIN", "margin, frozen": "frozen MARGIN"}
 
 
-def established(result: mj.bayes.Comparison) -> dict[str, str]:
-    """Agreement, scores and k_s, at checkpoints spread over the log."""
-    agreement, brier = result.agreement, result.briers
-    rows = {}
-    for model, row in agreement.iterrows():
-        rows[f"{model}: gap, inside"] = f"{row['gap']:.3f}, {row['inside']:.0%}"
-        rows[f"{model}: rare bands"] = f"{row['rare_gap']:.3f}, {row['rare_inside']:.0%}"
-    parts = agreement.loc["plain", ["forgetting_gap", "shrinkage_gap"]]
-    rows["MARGIN to plain: forgetting, shrinkage"] = ", ".join(f"{x:.3f}" for x in parts)
-    rows["scored tasks"] = str(result.scored_tasks)
-    rows |= {f"Brier: {name}": f"{brier[name].value:.4f}" for name in ("raw", "margin")}
+def agreement(result: mj.bayes.Comparison) -> dict[str, str]:
+    """The distance from the posterior mean, and the share inside its interval."""
+    found = result.agreement
+
+    def near(model: str, prefix: str = "") -> str:
+        return f"{found.loc[model, prefix + 'gap']:.3f}, {found.loc[model, prefix + 'inside']:.0%}"
+
+    return {
+        "blend of plain means to plain": near("plain"),
+        "the same, in bands under 100 outcomes": near("plain", "rare_"),
+        "MARGIN to discounted": near("discounted"),
+        "MARGIN to drifting": near("drifting"),
+        "MARGIN to plain, from forgetting": f"{found.loc['plain', 'forgetting_gap']:.3f}",
+        "MARGIN to plain, from shrinkage": f"{found.loc['plain', 'shrinkage_gap']:.3f}",
+    }
+
+
+def briers(result: mj.bayes.Comparison) -> dict[str, str]:
+    rows = {NAMES[name]: f"{result.briers[name].value:.4f}" for name in ("raw", "margin")}
     for model, row in result.differences.iterrows():
-        gap = 1000 * row[["brier_difference", "low", "high"]]
-        rows[f"Brier × 1000: {model} − {row['against']}"] = "{:+.1f} [{:+.1f}, {:+.1f}]".format(
-            *gap
-        )
-    for model in ("plain", "discounted"):
-        gap = result.densities[model] - result.densities["drifting"]
-        rows[f"nats: {model} − drifting"] = with_interval(gap, "+.2f")
-    rows["task correlation"] = f"{result.task_correlation:.2f}"
-    rows["k_s"] = "{:.0f} [{:.0f}, {:.0f}]".format(*result.shrinkage.loc["plain"])
-    worst = result.diagnostics.agg(
-        {"rhat": "max", "ess": "min", "divergences": "sum", "attempts": "max"}
-    )
-    rows["R-hat, ESS, divergences, attempts"] = "{:.4f}, {:.0f}, {:.0f}, {:.0f}".format(*worst)
+        gap = "{:+.4f} [{:+.4f}, {:+.4f}]".format(*row[["brier_difference", "low", "high"]])
+        rows[f"{model} − {NAMES.get(row['against'], row['against'])}"] = gap
     return rows
 
 
+def diagnostics(result: mj.bayes.Comparison) -> dict[str, str]:
+    found = result.diagnostics
+    return {
+        "greatest R-hat": f"{found['rhat'].max():.4f}",
+        "least bulk ESS": f"{found['ess'].min():,.0f}",
+        "divergences": f"{found['divergences'].sum():.0f}",
+        "most attempts": f"{found['attempts'].max():.0f}",
+    }
+
+
 def cold_start(stream: mj.Stream) -> dict[str, str]:
-    """Fit on 10 random tasks and score 200 others: the mean and range over several draws."""
-    briers = []
-    for seed in range(SHUFFLES):
-        part = stream.shuffle(seed)[: COLD + 200]
-        result = mj.bayes.compare(part, models=["plain"], checkpoints=[COLD], horizon=200)
-        briers.append(result.scores["brier"])
-    table = pd.DataFrame(briers).agg(["mean", "min", "max"])
-    return {f"cold: {k}": "{:.3f} ({:.3f} to {:.3f})".format(*table[k]) for k in table}
+    """Fit on 10 random tasks and score 200 others: the mean over several draws."""
+    parts = (stream.shuffle(seed)[: COLD + 200] for seed in range(SHUFFLES))
+    found = (mj.bayes.compare(p, models=["plain"], checkpoints=[COLD], horizon=200) for p in parts)
+    means = pd.DataFrame([each.scores["brier"] for each in found]).mean()
+    return {NAMES.get(name, name): f"{mean:.3f}" for name, mean in means.items()}
 
 
-def retuned(stream: mj.Stream) -> dict[str, str]:
-    """MARGIN on the second half, with the k_s that the first half supports, less the default."""
+def shrinkage(result: mj.bayes.Comparison, stream: mj.Stream) -> dict[str, str]:
+    """k_s, and MARGIN on the second half with the k_s of the first, less the default."""
     half = len(stream) // 2
     learned = float(mj.bayes.fit(stream[:half]).posterior["shrinkage"].median())
     runs = {
         name: np.asarray(mj.replay(mj.Margin(shrinkage=k), stream).calibrated)[half:]
         for name, k in (("learned", learned), ("default", 100))
     }
-    rows = {}
-    for name, kept in (("all", True), ("below 2/3", stream.confidence[half:] < 2 / 3)):
-        scores = mj.metrics.paired_intervals(runs, np.where(kept, stream.correct[half:], np.nan))
-        gap = (scores["learned"]["brier"] - scores["default"]["brier"]) * 1000
-        rows[f"retuned, Brier × 1000: {name}"] = with_interval(gap, "+.1f")
-    return rows
+    scores = mj.metrics.paired_intervals(runs, stream.correct[half:])
+    gap = with_interval(scores["learned"]["brier"] - scores["default"]["brier"], "+.4f")
+    supported = "{:.0f} [{:.0f}, {:.0f}]".format(*result.shrinkage.loc["plain"])
+    return {
+        "k_s in the plain model: median [90%]": supported,
+        "change in MARGIN's Brier score on the second half, with k_s from the first": gap,
+    }
 
 
 def draw() -> None:
     """The plain posterior and the blend on ``berkeley``, band by band."""
     result = mj.bayes.compare(mj.datasets.load("berkeley"), models=["plain"], checkpoints=1)
-    with drawing("docs/figures/posterior.png", 9, 3.2) as figure:
+    with drawing(FIGURES / "posterior.png", 9, 3.2) as figure:
         for band, ax in enumerate(figure.subplots(1, 3)):
             plots.forest(result, band=band, ax=ax).tick_params(labelleft=band == 0)
         figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
 
+def table(columns: Iterable[dict[str, str]]) -> str:
+    """One column for each dataset."""
+    return markdown(["", *DATASETS], pd.DataFrame(list(columns)).T.itertuples())
+
+
 def main() -> None:
     start_jax()
-    columns = {}
-    for name in DATASETS:
-        stream = mj.datasets.load(name)
-        result = mj.bayes.compare(stream, checkpoints=CHECKPOINTS[name], horizon=HORIZON)
-        columns[name] = established(result) | cold_start(stream) | retuned(stream)
-    print(pd.DataFrame(columns).to_string())
+    streams = [mj.datasets.load(name) for name in DATASETS]
+    results = [
+        mj.bayes.compare(stream, checkpoints=CHECKPOINTS[name], horizon=HORIZON)
+        for name, stream in zip(DATASETS, streams, strict=True)
+    ]
+    show("posterior.agreement", table(map(agreement, results)))
+    show("posterior.brier", table(map(briers, results)))
+    show("posterior.diagnostics", table(map(diagnostics, results)))
+    show("posterior.cold-start", table(map(cold_start, streams)))
+    show("posterior.shrinkage", table(map(shrinkage, results, streams)))
     draw()
 
 

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from scipy.stats import chisquare
 
 import margin_jax as mj
+from experiments.pages import markdown, show
 from margin_jax.bayes.counts import period_edges
 from margin_jax.bayes.inference import MODELS, infer
 from margin_jax.cli.common import start_jax
@@ -85,13 +86,17 @@ def coverage(rank: np.ndarray) -> float:
 
 def main(logs: int = 400) -> None:
     start_jax()
+    rows = []
     for model in ("plain", "drifting"):
         found = ranks(model, logs)
         diverged = np.count_nonzero(found.pop("divergences"))
-        print(f"\n{model}: {logs} logs, {diverged} with a divergence on the first attempt")
-        print("| variable | p (uniform ranks) | 90% interval covers |\n|---|---|---|")
-        for name, rank in found.items():
-            print(f"| `{name}` | {uniformity(rank):.3f} | {coverage(rank):.1%} |")
+        least = min(map(uniformity, found.values()))
+        others = [coverage(rank) for name, rank in found.items() if name != "accuracy"]
+        covered = [f"{coverage(found['accuracy']):.1%}", f"{min(others):.1%} to {max(others):.1%}"]
+        rows.append([model, f"{diverged} of {logs}", len(found), f"{least:.2f}", *covered])
+    header = ["model", "fits that diverged", "variables", "least p-value of uniform ranks"]
+    header += ["90% intervals of `accuracy` cover", "those of the others"]
+    show("posterior.sbc", markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,13 @@ import numpy as np
 import margin_jax as mj
 from experiments.benchmarks import loops
 from experiments.benchmarks.timing import hardware, race
+from experiments.pages import markdown, show
 from margin_jax.stream import MAX_CELLS
 
 Contest = tuple[str, int, Callable[[], Any], Callable[[], Any], float]
+
+# The agents and bands of the table in docs/speed.md.
+PANELS = ((18, 3), (3, 3), (200, 3), (18, 1), (18, 20))
 
 PEAK = """
 import resource, sys, margin_jax as mj
@@ -71,6 +75,15 @@ def contests(agents: int, bands: int, scale: float) -> Iterator[Contest]:
     )
 
 
+def memory() -> None:
+    rows = []
+    for tasks in (10**4, 10**5, 10**6):
+        peak = subprocess.check_output([sys.executable, "-c", PEAK.format(tasks)], text=True)
+        rows.append([f"{tasks:,}", f"{float(peak):,.0f}"])
+    table = markdown(["tasks", "peak memory, MiB"], rows)
+    show("benchmarks.memory", table, f"32 seeds × 18 agents; {hardware()}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, nargs="+", default=[18])
@@ -78,28 +91,28 @@ def main() -> None:
     parser.add_argument("--scale", type=float, nargs="+", default=[1])
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--memory", action="store_true", help="peak memory against stream length")
+    parser.add_argument("--panels", action="store_true", help="the five panels in the docs")
     args = parser.parse_args()
     if args.memory:
-        for tasks in (10**4, 10**5, 10**6):
-            peak = subprocess.check_output([sys.executable, "-c", PEAK.format(tasks)], text=True)
-            print(f"32 seeds × {tasks:>9,} tasks × 18 agents: peak {float(peak):,.0f} MiB")
+        memory()
         return
 
-    print(hardware())
-    print(
-        f"{'':28}agents bands {'margin_jax':>12} {'Numba':>12}  ratio  G updates/s  "
-        "first call (ours, Numba)"
-    )
-    for agents, bands, scale in itertools.product(args.agents, args.bands, args.scale):
+    rows = []
+    panels = PANELS if args.panels else itertools.product(args.agents, args.bands)
+    for (agents, bands), scale in itertools.product(panels, args.scale):
         for name, updates, call, loop, tolerance in contests(agents, bands, scale):
             ours, numba = race({"ours": call, "numba": loop}, args.repeats).values()
             np.testing.assert_allclose(ours.result, numba.result, atol=tolerance)
-            print(
-                f"{name:28}{agents:6}{bands:6}{ours.best * 1e3:10.1f} ms{numba.best * 1e3:10.1f} ms"
-                f"{numba.best / ours.best:7.1f}{updates / ours.best / 1e9:13.2f}"
-                f"{ours.first:8.1f} s{numba.first:6.1f} s",
-                flush=True,
+            best = [f"{each.best * 1e3:,.1f}" for each in (ours, numba)]
+            rates = [f"{numba.best / ours.best:.1f}", f"{updates / ours.best / 1e9:.2f}"]
+            rows.append(
+                [name, agents, bands, *best, *rates, f"{ours.first:.1f} / {numba.first:.1f}"]
             )
+    header = ["job", "agents", "bands", "ours, ms", "Numba, ms", "ratio", "G updates/s"]
+    table = markdown(
+        [*header, "first call, s: ours / Numba"], sorted(rows, key=lambda row: row[0].split()[0])
+    )
+    show("benchmarks.batched", table, f"{hardware()}.")
 
 
 if __name__ == "__main__":

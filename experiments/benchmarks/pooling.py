@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from experiments.benchmarks.timing import hardware, race
+from experiments.pages import markdown, show
 from margin_jax import pooling
 from margin_jax.pooling.linear import SHRINKAGE, TAUS
 from margin_jax.pooling.logarithmic import (
@@ -139,27 +140,26 @@ def opinions_of(p: np.ndarray, truth: np.ndarray, subject: np.ndarray) -> poolin
     return pooling.Forecasts.from_arrays(p, truth, contexts=subject).opinions
 
 
-def measure(job: str, contenders: dict) -> list:
-    """Print one race, ours first, and return the results."""
-    timings = race(contenders, repeats=3)
-    ours = next(iter(timings.values())).best
-    print(f"\n{job:48}{'first call':>12}{'best':>12}{'ratio':>8}")
-    for name, (first, best, _) in timings.items():
-        print(f"{name:48}{first * 1e3:9.0f} ms{best * 1e3:9.1f} ms{best / ours:8.1f}")
-    return [timing.result for timing in timings.values()]
+def measure(rows: list, job: str, contenders: dict) -> list:
+    """Race ours against one alternative, add a row to the table, and return both results."""
+    (name, ours), (rival, theirs) = race(contenders, repeats=3).items()
+    times = [f"{ours.first:.1f} s", f"{ours.best * 1e3:.0f} ms"]
+    rows.append([f"`{name}`, {job}", *times, rival, f"{theirs.best / ours.best:.1f}"])
+    return [ours.result, theirs.result]
 
 
 def main() -> None:
     panel = simulate(12_000, 12, 4, 30)
     seeds, targets = (tuple(a[part] for a in panel) for part in (slice(2400), slice(2400, None)))
     whole = opinions_of(*panel)
-    print(f"12,000 questions, 12 agents, 4 options, 30 subjects; {hardware()}")
+    rows: list = []
 
     ours, (weights, *fitted) = measure(
-        "log-pool, 2,400 seeds, ridge cross-validated",
+        rows,
+        "2,400 seeds",
         {
             "fit_log_pool": lambda: pooling.fit_log_pool(whole.take(slice(2400))),
-            "SciPy L-BFGS-B": lambda: scipy_log_pool(*seeds),
+            "SciPy's L-BFGS-B with the exact gradient": lambda: scipy_log_pool(*seeds),
         },
     )
     p, truth, subject = targets
@@ -167,8 +167,12 @@ def main() -> None:
     print(f"target NLL: {nll(ours.predict(whole)[2400:], truth):.4f} and {nll(theirs, truth):.4f}")
 
     ours, theirs = measure(
-        "online pool",
-        {"online_pool": lambda: pooling.online_pool(whole), "NumPy": lambda: numpy_online(*panel)},
+        rows,
+        "12,000 questions",
+        {
+            "online_pool": lambda: pooling.online_pool(whole),
+            "a NumPy loop": lambda: numpy_online(*panel),
+        },
     )
     np.testing.assert_allclose(ours.pooled, theirs, atol=2e-3)
 
@@ -176,13 +180,16 @@ def main() -> None:
     batch, panels = whole.take(np.array(draws)), [[a[draw] for a in panel] for draw in draws]
     batched = jax.jit(jax.vmap(lambda seeds: pooling.fit_cooke(seeds).weights))
     ours, theirs = measure(
-        "Cooke's weights and τ, 64 sets of 2,400 seeds",
+        rows,
+        "64 sets of 2,400 seeds",
         {
             "vmap(fit_cooke)": lambda: batched(batch),
-            "NumPy": lambda: [numpy_cooke(*own)[0] for own in panels],
+            "vectorised NumPy": lambda: [numpy_cooke(*own)[0] for own in panels],
         },
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    header = ["job", "first call", "later calls", "the alternative", "its time over ours"]
+    show("benchmarks.pooling", markdown(header, rows), f"{hardware()}.")
 
 
 if __name__ == "__main__":

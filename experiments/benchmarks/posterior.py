@@ -16,6 +16,7 @@ import numpyro.distributions as dist
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware
+from experiments.pages import markdown, show
 from margin_jax.bayes.counts import outcomes
 from margin_jax.bayes.inference import infer
 from margin_jax.bayes.samplers import nuts
@@ -37,10 +38,11 @@ def main() -> None:
     rows = outcomes(stream, 3)
     by_row = {"cell": rows.cell, "correct": rows.correct}
     counts = mj.bayes.tally(stream)
-    contenders: dict[str, Any] = {"collapsed": (mj.bayes.plain, {}), "textbook": (textbook, by_row)}
-    print(f"{len(rows.cell):,} rows; {hardware()}")
-    print("| model | compiling | sampling | least bulk ESS | ESS/s |\n" + "|---" * 5 + "|")
-    rates = []
+    contenders: dict[str, Any] = {
+        "collapsed": (mj.bayes.plain, {}),
+        "one Bernoulli site per row": (textbook, by_row),
+    }
+    rates, table = [], []
     for name, (model, fixed) in contenders.items():
         start = time.process_time()
         nuts.lower(counts, fixed, np.zeros(2, np.uint32), 0, model, DRAWS, False).compile()
@@ -48,9 +50,14 @@ def main() -> None:
         found = infer(mj.bayes.tally(stream), model, chains=1, draws=DRAWS, fixed=fixed, attempts=1)
         seconds = time.process_time() - compiled
         rates.append(found.diagnostics.ess / seconds)
-        figures = f"{compiled - start:.1f} | {seconds:.2f} | {found.diagnostics.ess:.0f}"
-        print(f"| {name} | {figures} | {rates[-1]:,.1f} |", flush=True)
-    print(f"The collapsed model is {rates[0] / rates[1]:,.0f}× as efficient.")
+        times = [f"{compiled - start:.1f}", f"{seconds:.2f}"]
+        table.append([name, *times, f"{found.diagnostics.ess:.0f}", f"{rates[-1]:,.1f}"])
+    show(
+        "benchmarks.posterior",
+        markdown(["model", "compiling", "sampling", "least bulk ESS", "ESS per second"], table),
+        f"The collapsed model is {rates[0] / rates[1]:,.0f}× as efficient. "
+        f"{len(rows.cell):,} rows; {hardware()}.",
+    )
 
 
 if __name__ == "__main__":

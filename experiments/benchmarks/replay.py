@@ -12,6 +12,7 @@ import numpy as np
 import margin_jax as mj
 from experiments.benchmarks import loops
 from experiments.benchmarks.timing import hardware, race
+from experiments.pages import markdown, show
 
 
 def main() -> None:
@@ -43,11 +44,15 @@ def main() -> None:
     agree = np.mean(times["Numba, selected"].result == times["mj.replay, selected"].result)
     assert agree > 0.999, agree  # rounding may flip a near-tie
 
-    print(f"{args.tasks:,} tasks × {args.agents} agents, {args.bands} bands; {hardware()}")
-    print(f"{'':22}{'first call':>12}{'best':>12}{'÷ mj.replay':>14}")
+    rows = []
     for name, (first, best, _) in times.items():
         ours = times["mj.replay, selected" if "selected" in name else "mj.replay"].best
-        print(f"{name:22}{first:10.2f} s{best * 1e3:9.2f} ms{best / ours:14.2f}")
+        rows.append([name, f"{first:.2f} s", f"{best * 1e3:.2f} ms", f"{best / ours:.2f}"])
+    show(
+        "benchmarks.replay",
+        markdown(["", "first call", "best", "ratio"], rows),
+        f"{args.tasks:,} tasks × {args.agents} agents, {args.bands} bands; {hardware()}.",
+    )
 
 
 if __name__ == "__main__":

@@ -2,8 +2,10 @@
 
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -29,7 +31,9 @@ def race(contenders: Mapping[str, Callable[[], Any]], repeats: int = 7) -> dict[
 
 def hardware() -> str:
     """What the figures were measured on."""
-    return (
-        f"{os.cpu_count()} CPU cores ({platform.machine()}), JAX {jax.__version__} on "
-        f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    )
+    listing = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None
+    processor = named[1] if named else platform.processor() or platform.machine()
+    device = jax.devices()[0]
+    accelerator = f" on {jax.device_count()} × {device.device_kind}" * (device.platform != "cpu")
+    return f"{os.cpu_count()} CPU cores ({processor}), JAX {jax.__version__}{accelerator}"
