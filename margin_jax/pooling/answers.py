@@ -12,6 +12,7 @@ from margin_jax.stream.layout import check_size
 
 OTHER = "(other)"
 MOST_CHOICES = 26  # a subject with more distinct answers than this is open-ended
+MOST_HALF_CHECKED = 0.02  # of the graded questions; leaving these out can add as much to accuracy
 
 
 class Spread(NamedTuple):
@@ -109,4 +110,20 @@ def _truth(
         keyed = np.not_equal(key, np.array(None))
         right[unsettled] = (options[unsettled] == key[unsettled, None]) & ~wrong[unsettled]
     right |= (all_wrong & ~keyed)[:, None] & ~wrong
-    return right & offered, ~unsettled | all_wrong | keyed
+    known = ~unsettled | all_wrong | keyed
+    _check_unbiased(known, ~known & wrong.any(1))
+    return right & offered, known
+
+
+def _check_unbiased(known: np.ndarray, half_checked: np.ndarray) -> None:
+    """Where only some answers are checked, a right one settles the truth and a wrong one does not.
+
+    The questions that could be scored would then be the easy ones.
+    """
+    lost, graded = np.count_nonzero(half_checked), np.count_nonzero(known | half_checked)
+    if lost > max(1, MOST_HALF_CHECKED * graded):
+        raise InputError(
+            f"on {lost:,} of {graded:,} graded questions the checked answers are wrong and the "
+            "others have no outcome; scoring without them would flatter every pool, so add the "
+            "answer key, or the missing outcomes"
+        )

@@ -170,3 +170,13 @@ def test_the_numbering_of_answers_does_not_matter():
     np.testing.assert_array_equal(first.label, second.label)
     with pytest.raises(mj.InputError, match="no answers"):
         Forecasts.from_stream(mj.Stream.from_arrays(confidence, correct))
+
+
+def test_spot_checks_that_would_leave_only_easy_questions_are_refused():
+    stated, answer = np.full((100, 2), 0.6), [[0, 1]] * 100
+    correct = np.array([[1, np.nan], [0, np.nan]] * 50)
+    with pytest.raises(mj.InputError, match="50 of 100 graded questions"):
+        Forecasts.from_stream(mj.Stream.from_arrays(stated, correct, answer))
+    correct[3::2, 1] = 1  # checked until one was right, save on one question
+    known = Forecasts.from_stream(mj.Stream.from_arrays(stated, correct, answer)).opinions.known
+    assert known.sum() == 99
