@@ -140,6 +140,11 @@ def tune(
     split = round(length(source) * (1 - holdout))
     if not 0 < split < length(source):
         raise InputError(f"holdout={holdout:g} leaves one part of {length(source):,} tasks empty")
+    if isinstance(source, Stream) and np.isnan(source.slots.correct[split:]).all():
+        raise InputError(
+            f"the tasks after the first {split:,} have no known outcome to report on; leave out "
+            "the ungraded tasks, or raise holdout"
+        )
     simulated = isinstance(source, Scenario)
     runs = runs_of(source, SEEDS if simulated and seeds is None else seeds)
     check_count("the number of seeds", len(runs), 1, MAX_SEEDS)

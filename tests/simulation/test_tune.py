@@ -65,3 +65,10 @@ def test_a_log_without_outcomes_is_refused():
     blank = mj.Stream.from_arrays(STREAM.confidence, STREAM.correct * np.nan, agents=STREAM.agents)
     with pytest.raises(mj.InputError, match="no known outcome"):
         mj.tune(mj.Margin(), blank)
+
+
+def test_a_log_with_nothing_to_report_on_is_refused():
+    correct = np.array(STREAM.correct)
+    correct[len(STREAM) // 2 :] = np.nan
+    with pytest.raises(mj.InputError, match="no known outcome to report on"):
+        mj.tune(mj.Margin(), mj.Stream.from_arrays(STREAM.confidence, correct))
