@@ -204,7 +204,11 @@ def _axes(grid: dict[str, Any], methods: list[Calibrator], simulated: bool) -> d
     for name, given in grid.items():
         if name not in known:
             raise InputError(f"nothing here has a setting {name!r}; choose from {', '.join(known)}")
-        values = np.asarray(given, object)
+        # By way of its digits: float32's 0.3, merely widened, is a label that `sel` cannot find.
+        narrow = getattr(given, "dtype", None) == np.float32
+        values = np.asarray(
+            np.asarray(given).astype(str).astype(float) if narrow else given, object
+        )
         if values.ndim > 1 or not values.size:
             raise InputError(f"{name} must be one value or a flat list of at least one")
         if values.ndim:

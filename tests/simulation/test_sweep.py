@@ -215,3 +215,9 @@ def test_the_interval_of_a_single_stream_has_the_right_width():
 def test_bad_requests_are_named(source, options, message):
     with pytest.raises(mj.InputError, match=message):
         mj.sweep(mj.Margin(), source, **options)
+
+
+def test_values_in_a_jax_array_can_be_selected_as_written():
+    stream = Stream.from_arrays([[0.9]] * 4, [[0]] * 4)
+    found = mj.sweep(mj.Margin(), stream, alpha=jnp.array([0.1, 0.3]), metrics="brier")
+    assert found["brier"].sel(alpha=0.3) < found["brier"].sel(alpha=0.1)
