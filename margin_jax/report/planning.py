@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from margin_jax.metrics import Estimate
 from margin_jax.planning import Episode, Round
+from margin_jax.report.tables import with_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,12 +85,12 @@ def comparison(scores: Scores) -> Table:
     rows = [
         [
             method,
-            _interval(own["accuracy"] * 100, ".1f"),
-            _interval((own["accuracy"] - reference["accuracy"]) * 100, "+.1f")
+            with_interval(own["accuracy"] * 100, ".1f"),
+            with_interval((own["accuracy"] - reference["accuracy"]) * 100, "+.1f")
             if method != first
             else "",
-            _interval(own["model_calls"], ".1f"),
-            _interval(own["tool_calls"], ".1f"),
+            with_interval(own["model_calls"], ".1f"),
+            with_interval(own["tool_calls"], ".1f"),
         ]
         for method, own in scores.items()
     ]
@@ -148,8 +149,3 @@ def _mean(values: Iterable[float]) -> float:
 
 def _figures(values: Iterable[float], form: str) -> str:
     return " ".join("-" if math.isnan(value) else format(value, form) for value in values)
-
-
-def _interval(estimate: Estimate, form: str) -> str:
-    low, high = estimate.interval()
-    return f"{estimate.value:{form}} [{low:{form}}, {high:{form}}]"

@@ -3,6 +3,7 @@ import pytest
 
 from margin_jax.errors import InputError
 from margin_jax.planning import METHODS, World, compare, solve
+from margin_jax.report.planning import comparison
 
 
 def test_a_plan_can_run_without_error_and_give_the_wrong_name():
@@ -46,3 +47,8 @@ def test_bad_settings():
         World(diversity=float("nan"))
     with pytest.raises(InputError, match="questions"):
         compare(World(), questions=0)
+
+
+def test_one_question_shows_no_nan_for_its_missing_interval():
+    _, rows = comparison(compare(World(), ["no-repair", "retry"], questions=1))
+    assert rows[1][1].endswith("[–, –]")
