@@ -2,16 +2,22 @@
 
     python -m experiments.benchmarks.panel_filter [--tasks 4000]
 
-Each is one stream through ``mj.replay`` in float32, on one core, intervals included.
+Each is one stream through ``mj.replay`` in float32, intervals included. On a busy machine
+the rate per second of CPU time is the steadier figure.
 """
 
 import argparse
+import time
+import timeit
+from collections.abc import Callable
 from functools import partial
 
+import jax
 import numpy as np
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware, race
+from experiments.shifts import table
 
 # Agents, how many of them take each task, and whether the log has answers.
 PANELS = ((18, 18, True), (18, 18, False), (200, 200, True), (500, 3, True))
@@ -27,24 +33,25 @@ def log(tasks: int, agents: int, present: int, answers: bool) -> mj.Stream:
     return mj.Stream.from_rows(task, agent, *columns, names=names)
 
 
+def finish(run: Callable[[], object]) -> None:
+    jax.block_until_ready(run())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=4_000)
     tasks = parser.parse_args().tasks
-    print(f"{tasks:,} tasks; {hardware()}")
-    print(
-        f"{'agents':>7}{'present':>9}{'answers':>9}{'compiling':>11}{'tasks/s':>10}{'MARGIN':>12}"
-    )
+    rows = []
     for agents, present, answers in PANELS:
         stream = log(tasks, agents, present, answers)
-        methods = {"filter": mj.PanelFilter(), "margin": mj.Margin()}
-        ours, margin = race(
-            {k: partial(mj.replay, m, stream) for k, m in methods.items()}, 3
-        ).values()
-        print(
-            f"{agents:7}{present:9}{'yes' if answers else 'no':>9}{ours.first - ours.best:9.1f} s"
-            f"{tasks / ours.best:10,.0f}{tasks / margin.best:12,.0f}"
-        )
+        ours = partial(mj.replay, mj.PanelFilter(), stream)
+        times = race({"ours": ours, "margin": partial(mj.replay, mj.Margin(), stream)})
+        busy = min(timeit.repeat(partial(finish, ours), timer=time.process_time, number=1))
+        speeds = [f"{tasks / t:,.0f}" for t in (times["ours"].best, busy, times["margin"].best)]
+        compiling = f"{times['ours'].first - times['ours'].best:.1f} s"
+        rows.append([str(agents), str(present), "yes" if answers else "no", compiling, *speeds])
+    header = ["agents", "present", "answers", "compiling", "tasks/s", "per CPU second", "MARGIN"]
+    table(f"{tasks:,} tasks; {hardware()}", header, rows)
 
 
 if __name__ == "__main__":

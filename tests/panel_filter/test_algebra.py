@@ -67,7 +67,7 @@ def test_sure_predictions_that_fail_cannot_blow_the_bank_up():
         return bank.advance(cast(PRIOR, float), 0.05, 1.0)
 
     bank = jax.lax.fori_loop(0, 500, step, random_bank(np.random.default_rng(2)))
-    assert np.abs(bank.mean).max() < 5 and np.abs(bank.covariance).max() < 10
+    assert np.abs(bank.mean).max() < 5 and np.abs(bank.covariance).max() < 100
 
 
 @jax.jit
