@@ -76,6 +76,7 @@ def curves(study: Study, ax: Axes | None = None, *, metric: str = "accuracy") ->
         own = [study.scores[condition][name][metric] for condition in conditions]
         values = [estimate.value for estimate in own]
         low, high = np.transpose([(e - base[metric]).interval() for e in own]) + base[metric].value
+        low, high = np.clip([low, high], 0, 1 if metric == "accuracy" else None)
         ink = COLOURS[name]
         if numbered:
             ax.plot(places, values, "o-", color=ink, markersize=3, label=name)

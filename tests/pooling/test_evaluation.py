@@ -9,7 +9,7 @@ import margin_jax as mj
 from margin_jax import pooling
 from margin_jax.io import read_options
 from margin_jax.pooling.methods import run
-from margin_jax.report.pooling import pooling_page, weights
+from margin_jax.report.pooling import curves, pooling_page, weights
 from tests.pooling.panels import AGENTS, arrays, forecasts, table
 
 P, TRUTH, SUBJECT = arrays()
@@ -176,3 +176,11 @@ def test_real_panels(data_dir, name, shape):
         < scores["cooke"]["nll"].value
         < scores["equal"]["nll"].value
     )
+
+
+def test_a_band_of_accuracy_stays_between_0_and_1():
+    guesses = np.random.default_rng(0).dirichlet(np.ones(3), (20, 6))
+    weak = pooling.evaluate(pooling.Forecasts.from_arrays(guesses, np.arange(20) % 3), "equal")
+    ax = curves(pooling.STUDIES["contamination"](weak), Figure().subplots())
+    heights = np.concatenate([band.get_paths()[0].vertices[:, 1] for band in ax.collections])
+    assert 0 <= heights.min() <= heights.max() <= 1
