@@ -12,6 +12,9 @@ from experiments import pages
 SCRIPTS = {
     "paper": "experiments.paper",
     "proofs": "proofs --pages",
+    "panel_filter": "experiments.panel_filter",
+    "panel_filter_elsewhere": "experiments.panel_filter_elsewhere",
+    "panel_filter_simulated": "experiments.panel_filter_simulated",
     "simulation": "experiments.simulation",
     "pooling": "experiments.pooling",
     "planning": "experiments.planning",
@@ -20,6 +23,7 @@ SCRIPTS = {
     "benchmarks.replay": "experiments.benchmarks.replay",
     "benchmarks.batched": "experiments.benchmarks.batched --panels --repeats 3",
     "benchmarks.memory": "experiments.benchmarks.batched --memory",
+    "benchmarks.panel_filter": "experiments.benchmarks.panel_filter",
     "benchmarks.coordinator": "experiments.benchmarks.coordinator",
     "benchmarks.ece": "experiments.benchmarks.ece",
     "benchmarks.reading": "experiments.benchmarks.reading",

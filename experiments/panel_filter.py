@@ -7,16 +7,18 @@ import numpy as np
 
 import margin_jax as mj
 from experiments import shifts
-from experiments.shifts import average, mean, shown, table
+from experiments.pages import FIGURES, markdown, show
+from experiments.shifts import average, mean
 from margin_jax.compare import Comparison, default_methods
 from margin_jax.metrics import Estimate
 from margin_jax.report.style import GREY, colour, drawing
+from margin_jax.report.tables import with_interval
 
 Results = dict[shifts.Shift, Comparison]
 MAIN = {"margin": mj.Margin(), "vote-share": mj.VoteShare(), "panel-filter": mj.PanelFilter()}
 ABLATED = {
-    "hazard=0": mj.PanelFilter(hazard=0),
-    "hazard=0, drift=0": mj.PanelFilter(hazard=0, drift=0),
+    "with hazard=0": mj.PanelFilter(hazard=0),
+    "with hazard=0, drift=0": mj.PanelFilter(hazard=0, drift=0),
 }
 
 
@@ -29,14 +31,14 @@ def row(found: Results, method: str) -> list[str]:
     cells = []
     for metric in ("brier", "pooled_ece"):
         own = mean(found, method, metric)
-        ratio = shown(own / mean(found, "margin", metric), ".2f")
+        ratio = with_interval(own / mean(found, "margin", metric), ".2f")
         cells += [f"{own.value:.4f}", "" if method == "margin" else ratio]
     selected = 100 * mean(found, method, "selection_accuracy")
     return [
         *cells,
         f"{mean(found, method, 'log_loss').value:.3f}",
         f"{selected.value:.1f}",
-        shown(selected - 100 * best_single(found), "+.1f"),
+        with_interval(selected - 100 * best_single(found), "+.1f"),
     ]
 
 
@@ -50,7 +52,7 @@ def draw(seeing: Results, blind: Results) -> None:
     ]
     window = np.arange(2 * shifts.TASKS) // 10
     edges = 10 * np.arange(window[-1] + 2) - shifts.TASKS
-    with drawing("docs/figures/panel-filter.png", 9, 4.8) as figure:
+    with drawing(FIGURES / "panel-filter.png", 9, 4.8) as figure:
         axes = figure.subplots(2, 3, sharex=True, sharey=True)
         for ax, shift in zip(axes.flat, shifts.SIX, strict=True):
             for results, method, name, style in curves:
@@ -76,39 +78,34 @@ def main() -> None:
         ("no answers", blind, ["margin", "panel-filter", *ABLATED]),
         *((rule, shifts.run(MAIN, feedback=rule), MAIN) for rule in ("top", "selected")),
     ]
-    table(
-        f"Mean over the six shifts; the best single agent has {best_single(seeing).value:.1%}",
-        ["", "", "Brier", "÷ MARGIN", "ECE", "÷ MARGIN", "log loss", "selection", "− best agent"],
-        ([name, m, *row(found, m)] for name, found, methods in settings for m in methods),
+    header = ["Brier", "÷ MARGIN", "ECE", "÷ MARGIN", "log loss", "selection", "− best agent"]
+    rows = ([name, m, *row(found, m)] for name, found, methods in settings for m in methods)
+    losses = {name: mean(blind, name, "log_loss") for name in everything}
+    ours = losses.pop("panel-filter")
+    rival = min(losses, key=lambda name: losses[name].value)
+    note = (
+        f"The best single agent in hindsight is right {best_single(seeing).value:.1%} of the time. "
+        f"Without answers, the baseline with the least log loss is `{rival}`; PanelFilter's "
+        f"differs from it by {with_interval(ours - losses[rival], '+.3f')}."
     )
+    show("panel-filter.six", markdown(["setting", "method", *header], rows), note)
 
     def scores(shift: shifts.Shift, metric: str, scale: int, form: str) -> str:
         runs = ((seeing, "margin"), (blind, "panel-filter"), (seeing, "panel-filter"))
         return " / ".join(f"{scale * r[shift].scores[m][metric].value:{form}}" for r, m in runs)
 
-    table(
-        "By shift: MARGIN / PanelFilter without answers / with answers",
-        ["shift", "Brier", "pooled ECE", "selection", "best agent"],
-        (
-            [
-                str(shift),
-                scores(shift, "brier", 1, ".3f"),
-                scores(shift, "pooled_ece", 1, ".3f"),
-                scores(shift, "selection_accuracy", 100, ".1f"),
-                f"{100 * found.references['best_single'].value:.1f}",
-            ]
-            for shift, found in seeing.items()
-        ),
+    rows = (
+        [
+            str(shift),
+            scores(shift, "brier", 1, ".3f"),
+            scores(shift, "pooled_ece", 1, ".3f"),
+            scores(shift, "selection_accuracy", 100, ".1f"),
+            f"{100 * found.references['best_single'].value:.1f}",
+        ]
+        for shift, found in seeing.items()
     )
-    losses = {name: mean(blind, name, "log_loss") for name in everything}
-    table(
-        "Without answers",
-        ["method", "log loss", "− PanelFilter's"],
-        (
-            [name, f"{loss.value:.3f}", shown(loss - losses["panel-filter"], "+.3f")]
-            for name, loss in sorted(losses.items(), key=lambda item: item[1].value)
-        ),
-    )
+    header = ["shift", "Brier", "pooled ECE", "selection", "best agent"]
+    show("panel-filter.by-shift", markdown(header, rows))
     draw(seeing, blind)
 
 

@@ -14,8 +14,10 @@ import numpy as np
 
 import margin_jax as mj
 from experiments import shifts
-from experiments.shifts import HELD_OUT, SHUFFLES, TASKS, changed, load, mean, shown, table
+from experiments.pages import markdown, show
+from experiments.shifts import HELD_OUT, SHUFFLES, TASKS, changed, load, mean
 from margin_jax.compare import Comparison
+from margin_jax.report.tables import with_interval
 
 METHODS = ("margin", "panel-filter")
 Edit = Callable[[mj.Stream], mj.Stream]
@@ -101,14 +103,14 @@ def cells(found: Results) -> Iterator[str]:
     for metric in ("brier", "pooled_ece", "ece"):
         margin, ours = (mean(found, method, metric) for method in METHODS)
         yield f"{margin.value:.3f}"
-        yield shown(ours / margin, ".2f")
+        yield with_interval(ours / margin, ".2f")
     yield " / ".join(f"{100 * mean(found, m, 'selection_accuracy').value:.1f}" for m in METHODS)
 
 
 def main() -> None:
     header = ["", "answers", "Brier", "ratio", "pooled ECE", "ratio", "ECE", "ratio", "selection"]
     rows = ([name, answers, *cells(found)] for name, answers, found in cases())
-    table("MARGIN's scores, and PanelFilter's as ratios to them", header, rows)
+    show("panel-filter.elsewhere", markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 import margin_jax as mj
-from experiments.shifts import table
+from experiments.pages import markdown, show
 from margin_jax.simulation import PRESETS, Scenario
 
 SEEDS = 4
@@ -75,16 +75,12 @@ def coverage(scenario: Scenario) -> Iterator[str]:
 
 
 def main() -> None:
-    table(
-        "MARGIN / VoteShare / PanelFilter, scored on the outcomes as they were logged",
-        ["scenario", "Brier", "ECE", "selection"],
-        ([name, *scores(scenario)] for name, scenario in PRESETS.items()),
-    )
-    table(
-        "90% intervals",
-        ["scenario", "no answers: width", "truth", "answers: width", "limit", "exact posterior"],
-        ([name, *coverage(PRESETS[name])] for name in ("calibrated", "steady", "herding", "shift")),
-    )
+    rows = ([name, *scores(scenario)] for name, scenario in PRESETS.items())
+    show("panel-filter.simulated", markdown(["scenario", "Brier", "ECE", "selection"], rows))
+    names = ("calibrated", "steady", "herding", "shift")
+    rows = ([name, *coverage(PRESETS[name])] for name in names)
+    header = ["no answers: width", "truth", "answers: width", "limit", "exact posterior"]
+    show("panel-filter.coverage", markdown(["scenario", *header], rows))
 
 
 if __name__ == "__main__":

@@ -91,15 +91,3 @@ def mean(comparisons: Mapping[Any, Comparison], method: str, metric: str) -> Est
 def average(estimates: Iterable[Estimate]) -> Estimate:
     values, replicates = zip(*((e.value, e.replicates) for e in estimates), strict=True)
     return Estimate(float(np.mean(values)), np.mean(replicates, 0))
-
-
-def shown(estimate: Estimate, form: str) -> str:
-    """A value and its 95% interval."""
-    return "{1:{0}} [{2:{0}}, {3:{0}}]".format(form, estimate.value, *estimate.interval())
-
-
-def table(title: str, header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    """Print a Markdown table."""
-    header = list(header)
-    lines = (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-    print(f"{title}\n", *lines, "", sep="\n", flush=True)

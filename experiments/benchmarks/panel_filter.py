@@ -17,7 +17,7 @@ import numpy as np
 
 import margin_jax as mj
 from experiments.benchmarks.timing import hardware, race
-from experiments.shifts import table
+from experiments.pages import markdown, show
 
 # Agents, how many of them take each task, and whether the log has answers.
 PANELS = ((18, 18, True), (18, 18, False), (200, 200, True), (500, 3, True))
@@ -51,7 +51,7 @@ def main() -> None:
         compiling = f"{times['ours'].first - times['ours'].best:.1f} s"
         rows.append([str(agents), str(present), "yes" if answers else "no", compiling, *speeds])
     header = ["agents", "present", "answers", "compiling", "tasks/s", "per CPU second", "MARGIN"]
-    table(f"{tasks:,} tasks; {hardware()}", header, rows)
+    show("benchmarks.panel_filter", markdown(header, rows), f"{tasks:,} tasks; {hardware()}.")
 
 
 if __name__ == "__main__":

@@ -42,8 +42,8 @@ def main() -> None:
         ax = figure.subplots()
         for shift, own in found.items():
             ece = [100 * own[name]["pooled_ece"].value for name in RATES]
-            style = {"color": GREY, "linestyle": "--"} if shift == COLLAPSE else {}
-            ax.plot(rates, ece, marker="o", markersize=3, label=title(shift), **style)
+            style, colour = ("o--", GREY) if shift == COLLAPSE else ("o-", None)
+            ax.plot(rates, ece, style, color=colour, markersize=3, label=title(shift))
         ax.set(xscale="log", yscale="log", xlabel="α", ylabel="pooled ECE × 100")
         ax.set_xticks(rates, map(str, rates))
         ax.set_yticks(ticks := [1, 2, 5, 10, 20, 50], map(str, ticks))
