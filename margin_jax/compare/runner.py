@@ -66,6 +66,8 @@ def compare(
     >>> (scores["margin"]["brier"] - scores["raw"]["brier"]).interval()[1] < 0
     True
     """
+    if not isinstance(stream, Stream):
+        raise TypeError("compare takes the methods, then a stream: compare([Margin()], stream)")
     if stream.batch_shape:
         raise InputError("compare takes one stream, not a batch; it draws its own shuffles")
     rules = Rules(feedback, delay, frozen)

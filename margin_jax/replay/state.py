@@ -54,7 +54,7 @@ class Roster(NamedTuple):
 
 
 def match_agents(state: ReplayState | None, stream: Stream) -> Roster:
-    """Match by name, and by position where one side has no names."""
+    """Match by name, and by position if neither side has names."""
     if state is None:
         return Roster(stream.names.agents, stream.n_agents, None)
     old, new = state.agents or numbered_agents(state.n_agents), stream.agents
@@ -63,12 +63,11 @@ def match_agents(state: ReplayState | None, stream: Stream) -> Roster:
         index = np.where(np.arange(size) < len(old), np.arange(size), -1)
         return Roster(None, size, None if size == len(old) else index)
     if None in (state.agents, stream.names.agents) and set(old).isdisjoint(new):
-        if len(old) != len(new):
-            raise InputError(
-                f"the state has {len(old)} agents and the stream {len(new)}, and only one of "
-                "them has names to match by"
-            )
-        return Roster(state.agents or new, len(new), None)
+        raise InputError(
+            f"the {'state' if state.agents is None else 'stream'} has no agent names to match by "
+            "(jit and vmap drop them); name the stream's agents, or the state's with "
+            "dataclasses.replace(state, agents=...)"
+        )
     agents = tuple(dict.fromkeys(new + old))
     place = {name: i for i, name in enumerate(old)}
     index = np.array([place.get(name, -1) for name in agents])
