@@ -9,6 +9,7 @@ import typer
 
 from margin_jax.cli.common import Json, Out, Seed, print_table, progress, say, start_jax, to_json
 from margin_jax.cli.logs import Log, reads_log
+from margin_jax.cli.output import writing
 
 if TYPE_CHECKING:
     from margin_jax.bayes import Comparison
@@ -71,8 +72,9 @@ def posterior(
         if log.credit:
             say(f"\nData: {log.credit}")
     if out:
-        (out / "metrics.json").write_text(summary, encoding="utf-8")
-        _write(comparison, title, log.credit, out)
+        with writing(out, log.files) as folder:
+            (folder / "metrics.json").write_text(summary, encoding="utf-8")
+            _write(comparison, title, log.credit, folder)
         say(f"Wrote {out / 'report.html'} and the data behind it.", err=json)
     if json:
         say(summary)
