@@ -4,7 +4,9 @@ import argparse
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from experiments import pages
 
@@ -40,19 +42,34 @@ def chosen(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(s for name in names for s in found[name])) or list(SCRIPTS)
 
 
-def regenerate(name: str) -> str | None:
-    """Run a script and copy its tables into the pages. Return what went wrong, if anything.
+class Outcome(NamedTuple):
+    name: str
+    status: int
+    printed: str
+    seconds: float
 
-    Each has its own process, so that it inherits no compiled code and a crash ends only itself.
-    """
-    command, lines = [sys.executable, "-Xutf8", "-u", "-m", *SCRIPTS[name].split()], []
-    with subprocess.Popen(command, cwd=pages.ROOT, stdout=subprocess.PIPE, encoding="utf-8") as job:
-        for line in job.stdout or ():
-            print(line, end="", flush=True)
-            lines.append(line)
-    if job.returncode:
-        return f"exit status {job.returncode}; no table was written"
-    tables = pages.tables("".join(lines))
+
+def run(name: str) -> Outcome:
+    """Run a script in its own process, so that a crash ends nothing else."""
+    print(f"==> starting {name}\n", end="", flush=True)
+    command, start = [sys.executable, "-Xutf8", "-m", *SCRIPTS[name].split()], time.perf_counter()
+    job = subprocess.run(command, cwd=pages.ROOT, stdout=subprocess.PIPE, encoding="utf-8")
+    return Outcome(name, job.returncode, job.stdout, time.perf_counter() - start)
+
+
+def outcomes(names: Sequence[str]) -> Iterator[Outcome]:
+    """Experiments go two at a time, as much of their work is on one core. Benchmarks go alone."""
+    timed = [name for name in names if name.startswith("benchmarks.")]
+    with ThreadPoolExecutor(2) as pool:
+        yield from pool.map(run, [name for name in names if name not in timed])
+    yield from map(run, timed)
+
+
+def publish(outcome: Outcome) -> str | None:
+    """Copy a script's tables into the pages. Return what went wrong, if anything."""
+    if outcome.status:
+        return f"exit status {outcome.status}; no table was written"
+    tables = pages.tables(outcome.printed)
     placed = set().union(*(pages.fill(page, tables) for page in pages.manual()))
     if lost := sorted(tables.keys() - placed):
         return f"no page has markers for {', '.join(lost)}"
@@ -66,17 +83,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         names = chosen(parser.parse_args(arguments).names)
     except ValueError as error:
         parser.error(str(error))
-    seconds, faults = {}, {}
-    for name in names:
-        print(f"==> {name}", flush=True)
-        start = time.perf_counter()
-        faults[name] = regenerate(name)
-        seconds[name] = time.perf_counter() - start
-        print(f"==> {name} took {seconds[name]:.0f} s\n", flush=True)
-    for name, fault in faults.items():
-        print(f"{name:28}{seconds[name]:6.0f} s  {f'FAILED: {fault}' if fault else 'ok'}")
-    print(f"{'in all':28}{sum(seconds.values()):6.0f} s")
-    return int(any(faults.values()))
+    start, summary, failed = time.perf_counter(), [], False
+    for outcome in outcomes(names):
+        fault = publish(outcome)
+        failed |= fault is not None
+        verdict = f"FAILED: {fault}" if fault else "ok"
+        summary.append(f"{outcome.name:28}{outcome.seconds:6.0f} s  {verdict}")
+        print(f"{outcome.printed}==> {summary[-1]}\n", flush=True)
+    print(*summary, f"{'in all':28}{time.perf_counter() - start:6.0f} s", sep="\n")
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import margin_jax as mj
 from experiments import shifts
 from experiments.pages import FIGURES, markdown, show
 from experiments.shifts import average, mean
+from margin_jax.cli.common import start_jax
 from margin_jax.compare import Comparison, default_methods
 from margin_jax.metrics import Estimate
 from margin_jax.report.style import GREY, colour, drawing
@@ -70,6 +71,7 @@ def draw(seeing: Results, blind: Results) -> None:
 
 
 def main() -> None:
+    start_jax()
     seeing = shifts.run(MAIN | ABLATED)
     everything = default_methods(design_time=True)
     blind = shifts.run(everything | ABLATED, edit=shifts.without_answers)

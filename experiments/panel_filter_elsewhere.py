@@ -16,6 +16,7 @@ import margin_jax as mj
 from experiments import shifts
 from experiments.pages import markdown, show
 from experiments.shifts import HELD_OUT, SHUFFLES, TASKS, changed, load, mean
+from margin_jax.cli.common import start_jax
 from margin_jax.compare import Comparison
 from margin_jax.report.tables import with_interval
 
@@ -108,6 +109,7 @@ def cells(found: Results) -> Iterator[str]:
 
 
 def main() -> None:
+    start_jax()
     header = ["", "answers", "Brier", "ratio", "pooled ECE", "ratio", "ECE", "ratio", "selection"]
     rows = ([name, answers, *cells(found)] for name, answers, found in cases())
     show("panel-filter.elsewhere", markdown(header, rows))

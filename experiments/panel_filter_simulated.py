@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 
 import margin_jax as mj
 from experiments.pages import markdown, show
+from margin_jax.cli.common import start_jax
 from margin_jax.simulation import PRESETS, Scenario
 
 SEEDS = 4
@@ -75,6 +76,7 @@ def coverage(scenario: Scenario) -> Iterator[str]:
 
 
 def main() -> None:
+    start_jax()
     rows = ([name, *scores(scenario)] for name, scenario in PRESETS.items())
     show("panel-filter.simulated", markdown(["scenario", "Brier", "ECE", "selection"], rows))
     names = ("calibrated", "steady", "herding", "shift")

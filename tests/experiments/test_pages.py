@@ -1,6 +1,7 @@
 """``python -m experiments`` and the markers that it writes between."""
 
 import re
+import threading
 from collections import Counter
 
 import pytest
@@ -49,6 +50,17 @@ def test_a_failure_writes_nothing_and_stops_nothing(project, capsys):
     assert re.search(r"group.good +\d+ s  ok", printed)
     assert "stray" not in printed
     assert runner.main(["group.good"]) == 0
+
+
+def test_benchmarks_come_last_and_run_alone(monkeypatch):
+    def run(name):
+        return name, threading.current_thread() is threading.main_thread(), threading.active_count()
+
+    monkeypatch.setattr(runner, "run", run)
+    before = threading.active_count()
+    *others, last = runner.outcomes(["benchmarks.x", "a", "b"])
+    assert [found[:2] for found in others] == [("a", False), ("b", False)]
+    assert last == ("benchmarks.x", True, before)
 
 
 def test_a_table_without_a_page_is_a_failure(project, capsys):
