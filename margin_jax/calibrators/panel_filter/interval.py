@@ -15,9 +15,9 @@ from margin_jax.calibrators.panel_filter.state import PanelFilterState
 
 
 def interval(
-    state: PanelFilterState, forecast: Forecast, prior: Prior, level: Scalar
+    state: PanelFilterState, forecast: Forecast, centre: Array, prior: Prior, level: Scalar
 ) -> tuple[Array, Array]:
-    """A normal interval on the logit, by the delta method.
+    """A normal interval on the logit of ``centre``, by the delta method.
 
     Its variance is that of the shared weights over all hypotheses, that of the agents' own
     weights, and the disagreement between the models of the mixture.
@@ -50,5 +50,5 @@ def interval(
         voted += mix[1, MANY] * (shared[MANY] + pooled) + mix[1, SINGLE] * (shared[SINGLE] + choice)
         variance = jnp.where(groups.member, voted, variance)
     reach = erfinv(jnp.asarray(level, p.dtype)) * jnp.sqrt(2 * jnp.maximum(variance, 1e-6))
-    low, high = jax.nn.sigmoid(logit(p)[None] + jnp.stack([-reach, reach]))
-    return jnp.minimum(low, p), jnp.maximum(high, p)
+    low, high = jax.nn.sigmoid(logit(centre)[None] + jnp.stack([-reach, reach]))
+    return jnp.minimum(low, centre), jnp.maximum(high, centre)

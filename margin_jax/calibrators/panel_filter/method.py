@@ -20,7 +20,7 @@ from margin_jax.calibrators.base import (
     hyper,
 )
 from margin_jax.calibrators.margin import Margin
-from margin_jax.calibrators.panel_filter import nature
+from margin_jax.calibrators.panel_filter import curve, nature
 from margin_jax.calibrators.panel_filter.agents import Agents
 from margin_jax.calibrators.panel_filter.bank import Bank
 from margin_jax.calibrators.panel_filter.evidence import Evidence, evidence
@@ -41,8 +41,8 @@ class PanelFilter(Calibrator):
         single  p = exp(u) / (1 + Σ_answers exp(u))           u = w″ · g + Σ_backers pull
 
     They are mixed by their running log loss; a log without answers has the first only. The
-    weights have Gaussian posteriors, one for each guess at when the tasks last changed. The
-    answer with the highest probability is selected.
+    weights have Gaussian posteriors, one for each guess at when the tasks last changed. A
+    last, monotone curve corrects the mixture, and the likeliest answer is selected.
 
     Args:
         hazard: The prior chance, on each task, of an abrupt change.
@@ -75,13 +75,14 @@ class PanelFilter(Calibrator):
             Margin().init(agents, dtype),
             jnp.zeros((2, len(nature.GUESS)), dtype),
             _first_gates(prior),
+            jnp.zeros(curve.KNOTS, dtype),
         )
 
     def predict(self, state: PanelFilterState, panel: Panel) -> Prediction:
         prior = cast(self.prior, panel.confidence.dtype)
         found = forecast(state, panel, prior)
-        ends = interval(state, found, prior, self.level)
-        return Prediction(found.probability, memo=panel, score=found.probability, interval=ends)
+        p = curve.corrected(state.curve, found.probability)
+        return Prediction(p, panel, p, interval(state, found, p, prior, self.level))
 
     def update(self, state: PanelFilterState, memo: Panel, feedback: Feedback) -> PanelFilterState:
         # A late outcome is held against what the filter would say now, so that it corrects no
@@ -109,12 +110,14 @@ class PanelFilter(Calibrator):
         )
         gates = state.gates * jnp.exp(-prior.gate_rate[:, None] * new.loss)
         gates /= gates[:, :1] + gates[:, 1:2] + gates[:, 2:]
+        rate = jnp.where(known, prior.curve_rate / jnp.maximum(panel.present.sum(), 1), 0)
         learned = PanelFilterState(
             _where(first, bank.advance(prior, self.hazard, self.drift), bank),
             agents,
             Margin().update(state.margin, panel.confidence, feedback),
             nature.add(state.tally, new.tally),
             gates + prior.gate_leak[:, None] * (_first_gates(prior) - gates),
+            curve.learn(state.curve, found.probability, outcome, rate),
         )
         return _where(known.any(), learned, state)
 

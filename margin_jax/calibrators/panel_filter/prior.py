@@ -56,3 +56,5 @@ class Prior(NamedTuple):
     gate_start: Any = np.array([0.2, 0.04, 0.1])  # MARGIN in the first; the first and `MANY` next
     gate_rate: Any = np.array([0.65, 0.35])
     gate_leak: Any = np.array([0.003, 0.001])
+
+    curve_rate: Any = 0.3  # for a whole task

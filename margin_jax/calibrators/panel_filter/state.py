@@ -25,3 +25,4 @@ class PanelFilterState(NamedTuple):
     tally: Tally
     # Row 0 weighs `ALONE` and MARGIN (its last entry is 0); row 1 their blend, `MANY` and `SINGLE`.
     gates: Float[Array, "2 3"]
+    curve: Float[Array, " knot"]
