@@ -28,6 +28,7 @@ from margin_jax.coordinator.packing import Packing, pack
 from margin_jax.replay.state import ReplayState, resume
 from margin_jax.replay.step import Rules, blank_item, scores
 from margin_jax.selection.rules import choose
+from margin_jax.stream.layout import aligned
 
 FEW = 32
 _NEEDS_RUNTIME = r"hlo\.(scatter|sort|top_k|fft|custom_call|composite|convolution|triangular)"
@@ -130,9 +131,7 @@ class Step:
     def __init__(self, layout: Layout, in_parts: bool) -> None:
         self._compiled = compiled_step(layout, in_parts)
         (size,) = self._compiled.in_avals[0][0].shape
-        room = np.empty(size + 8)
-        start = -room.ctypes.data % 64 // 8  # XLA copies what is not aligned to 64 bytes
-        self._vector = room[start : start + size]
+        self._vector = aligned((size,), float)
         self._bytes = self._vector.data.cast("B")
 
     def __call__(self, *parts: Any) -> np.ndarray:

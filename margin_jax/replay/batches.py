@@ -14,6 +14,7 @@ from margin_jax.backend import VECTOR, cores, in_threads
 from margin_jax.calibrators.base import Prediction
 from margin_jax.replay.state import ReplayState
 from margin_jax.stream import Names, Responses, Stream
+from margin_jax.stream.layout import aligned
 
 LANES = 256  # in a tile, so that the calibrator's state stays in a core's first cache
 
@@ -95,8 +96,5 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 def _empty(shape: tuple[int, ...], like: Any) -> np.ndarray:
-    """An array in JAX's precision, aligned so that JAX can take it over without a copy."""
-    dtype = jax.dtypes.canonicalize_dtype(like.dtype)
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    """An array that JAX can take over as it is."""
+    return aligned(shape, jax.dtypes.canonicalize_dtype(like.dtype))

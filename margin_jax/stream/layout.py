@@ -55,6 +55,13 @@ def namespace(*arrays: Any) -> ModuleType:
     return jnp if any(isinstance(array, jax.core.Tracer) for array in arrays) else np
 
 
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX's CPU backend reads without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def check_size(shape: Sequence[int], agents: int) -> None:
     """Refuse arrays past the stated limits, before they are allocated."""
     if agents > MAX_AGENTS:

@@ -15,6 +15,7 @@ from margin_jax.stream.layout import (
     AnyArray,
     Names,
     Responses,
+    aligned,
     check_size,
     check_unit,
     counted,
@@ -100,7 +101,8 @@ class Stream:
             coded = np.array([codes.setdefault(str(c), len(codes)) for c in named], np.int32)
             context = np.broadcast_to(coded, (*batch, n_tasks))
             names = names._replace(contexts=tuple(codes))
-        slots = Responses(stated, xp.where(absent, np.nan, outcome), labels, None, context)
+        columns = jax.tree.map(_own, (stated, xp.where(absent, np.nan, outcome), labels))
+        slots = Responses(columns[0], columns[1], columns[2], None, context)
         return cls._named(slots, n_agents, names)
 
     @classmethod
@@ -337,16 +339,26 @@ class Stream:
         return cls(leaves[0], n_agents, Names(), leaves[1])
 
 
-def _floats(name: str, values: Any, dtype: np.dtype | None) -> AnyArray:
-    """A checked copy in float32 if the confidences are, and otherwise in float64."""
+def _floats(name: str, values: Any, dtype: Any) -> AnyArray:
+    """Checked values, in float32 if the confidences are, and otherwise in float64."""
     xp = namespace(values)
     try:
         array = xp.asarray(values)
-        array = array.astype(dtype or (np.float32 if array.dtype == np.float32 else float))
+        dtype = dtype or (np.float32 if array.dtype == np.float32 else float)
+        array = array.astype(dtype, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     check_unit(name, array)
     return array
+
+
+def _own(values: AnyArray) -> AnyArray:
+    """A copy that the caller cannot change."""
+    if not isinstance(values, np.ndarray):
+        return values
+    copy = aligned(values.shape, values.dtype)
+    copy[...] = values
+    return copy
 
 
 def _labels(answer: AnyArray, absent: AnyArray = False) -> AnyArray | None:
