@@ -31,6 +31,8 @@ SCRIPTS = {
     "benchmarks.reading": "experiments.benchmarks.reading",
     "benchmarks.pooling": "experiments.benchmarks.pooling",
     "benchmarks.posterior": "experiments.benchmarks.posterior",
+    "benchmarks.commands": "experiments.benchmarks.commands",
+    "benchmarks.large": "experiments.benchmarks.commands --large",
 }
 
 

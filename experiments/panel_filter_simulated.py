@@ -37,7 +37,9 @@ def posterior(scenario: Scenario, truth: np.ndarray, answer: np.ndarray) -> np.n
 def sampled(scenario: Scenario, method: mj.Calibrator, answers: bool = True) -> mj.Stream:
     runs = [scenario.sample(seed, against=method).slots[:3] for seed in range(SEEDS)]
     stated, correct, answer = map(np.stack, zip(*runs, strict=True))
-    return mj.Stream.from_arrays(stated, correct, answer if answers else None)
+    return mj.Stream.from_arrays(
+        stated, correct, answer if answers else None, agents=scenario.names
+    )
 
 
 def scores(scenario: Scenario) -> Iterator[str]:

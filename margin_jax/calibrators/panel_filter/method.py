@@ -110,7 +110,7 @@ class PanelFilter(Calibrator):
         )
         gates = state.gates * jnp.exp(-prior.gate_rate[:, None] * new.loss)
         gates /= gates[:, :1] + gates[:, 1:2] + gates[:, 2:]
-        rate = jnp.where(known, prior.curve_rate / jnp.maximum(panel.present.sum(), 1), 0)
+        rate = jnp.where(known, prior.curve_rate / (panel.present.sum() + 2), 0)
         learned = PanelFilterState(
             _where(first, bank.advance(prior, self.hazard, self.drift), bank),
             agents,

@@ -1,4 +1,7 @@
-"""The filter's constants. docs/panel-filter.md says which data they were chosen on."""
+"""The filter's constants. docs/panel-filter.md says which data they were chosen on.
+
+States are in units of the means and spreads, so changing those needs a new saved format.
+"""
 
 from __future__ import annotations
 
@@ -57,4 +60,4 @@ class Prior(NamedTuple):
     gate_rate: Any = np.array([0.65, 0.35])
     gate_leak: Any = np.array([0.003, 0.001])
 
-    curve_rate: Any = 0.3  # for a whole task
+    curve_rate: Any = 0.3  # for a large panel's task; a few agents' outcomes move it less
