@@ -32,6 +32,7 @@ tree.posterior["accuracy"].mean(("chain", "draw")).to_pandas().round(3)
 
 # %%
 ax = posterior_plots.forest(result)
+legend = ax.legend(loc="lower left")
 
 # %% [markdown]
 # The posterior also says what shrinkage the data support, and who is probably the best agent.
