@@ -25,20 +25,21 @@ def comparison_page(comparison: Comparison, title: str, credit: str | None = Non
     return page
 
 
+def _listed(comparison: Comparison, names: list[str], metric: str, spec: str) -> str:
+    return ", ".join(f"{n} {number(comparison.scores[n][metric].value, spec)}" for n in names)
+
+
 def _finding(comparison: Comparison, names: list[str]) -> str:
     scores, references = comparison.scores, comparison.references
     if math.isnan(scores[names[0]]["ece"].value):
         return "No scored response has a known outcome, so there is nothing to measure."
 
-    def listed(metric: str, spec: str) -> str:
-        return ", ".join(f"{name} {number(scores[name][metric].value, spec)}" for name in names)
-
     lowest = min(scores, key=lambda name: scores[name]["brier"].value)
     return (
-        f"Calibration error (ECE): {listed('ece', '.3f')}. The lowest Brier score is {lowest}'s, "
-        f"{scores[lowest]['brier'].value:.3f}. Right answers selected: "
-        f"{listed('selection_accuracy', '.1%')}; the best single agent in hindsight, "
-        f"{comparison.best_agent}, has {number(references['best_single'].value, '.1%')}."
+        f"Calibration error (ECE): {_listed(comparison, names, 'ece', '.3f')}. The lowest Brier "
+        f"score is {lowest}'s, {scores[lowest]['brier'].value:.3f}. Right answers selected: "
+        f"{_listed(comparison, names, 'selection_accuracy', '.1%')}; the best single agent in "
+        f"hindsight, {comparison.best_agent}, has {number(references['best_single'].value, '.1%')}."
     )
 
 
@@ -106,11 +107,12 @@ def _methods(page: Page, comparison: Comparison) -> None:
 
 def _selection(page: Page, comparison: Comparison, names: list[str]) -> None:
     page.heading("Whose answer to trust")
-    tied = ", ".join(f"{n} {number(comparison.scores[n]['tied'].value, '.1%')}" for n in names)
     page.table(
         *tables.selection_table(comparison),
         "The best single agent is picked in hindsight and loses the tasks that it skips. Ties go "
-        f"to the first agent by name; tasks tied: {tied}.",
+        f"to the first agent by name. Tasks tied: {_listed(comparison, names, 'tied', '.1%')}. "
+        "Accuracy with ties broken at random: "
+        f"{_listed(comparison, names, 'fair_selection_accuracy', '.3f')}.",
     )
     caption = "The error rate if only the most confident responses are kept."
     with page.figure(caption, 6, 3) as figure:

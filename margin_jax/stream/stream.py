@@ -11,13 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from margin_jax.errors import InputError
+from margin_jax.stream.arguments import (
+    answer_labels,
+    look_up,
+    one_each,
+    own_copy,
+    renumber,
+    unit_floats,
+)
 from margin_jax.stream.layout import (
     AnyArray,
     Names,
     Responses,
-    aligned,
     check_size,
-    check_unit,
     counted,
     name_rank,
     namespace,
@@ -70,8 +76,8 @@ class Stream:
             contexts: The name of each task's context.
         """
         xp = namespace(confidence, correct, answer)
-        stated = _floats("confidence", confidence, None)
-        outcome = _floats("correct", correct, stated.dtype)
+        stated = unit_floats("confidence", confidence, None)
+        outcome = unit_floats("correct", correct, stated.dtype)
         labels = None if answer is None else xp.asarray(answer)
         if stated.ndim < 2 or not stated.shape[-1]:
             raise InputError(
@@ -85,23 +91,23 @@ class Stream:
         check_size(stated.shape, n_agents)
         absent = xp.isnan(stated)
         if labels is not None:
-            labels = _labels(labels, absent)
+            labels = answer_labels(labels, absent)
 
         names, context = Names(), None
         if agents is not None:
-            names = names._replace(agents=tuple(map(str, _one_each("agents", agents, n_agents))))
+            names = names._replace(agents=tuple(map(str, one_each("agents", agents, n_agents))))
             if len(set(names.agents or ())) < n_agents:
                 raise InputError("two agents have the same name")
         if tasks is not None:
-            named = _one_each("tasks", tasks, n_tasks)
+            named = one_each("tasks", tasks, n_tasks)
             names = names._replace(tasks=np.broadcast_to(named, (*batch, n_tasks)))
         if contexts is not None:
             codes: dict[str, int] = {}
-            named = _one_each("contexts", contexts, n_tasks)
+            named = one_each("contexts", contexts, n_tasks)
             coded = np.array([codes.setdefault(str(c), len(codes)) for c in named], np.int32)
             context = np.broadcast_to(coded, (*batch, n_tasks))
             names = names._replace(contexts=tuple(codes))
-        columns = jax.tree.map(_own, (stated, xp.where(absent, np.nan, outcome), labels))
+        columns = jax.tree.map(own_copy, (stated, xp.where(absent, np.nan, outcome), labels))
         slots = Responses(columns[0], columns[1], columns[2], None, context)
         return cls._named(slots, n_agents, names)
 
@@ -124,11 +130,11 @@ class Stream:
         """
         if names.tasks is None or names.agents is None:
             raise InputError("from_rows needs the names of the tasks and agents")
-        stated = _floats("confidence", confidence, None)
-        rows = (task, agent, stated, _floats("correct", correct, stated.dtype), answer)
+        stated = unit_floats("confidence", confidence, None)
+        rows = (task, agent, stated, unit_floats("correct", correct, stated.dtype), answer)
         if (absent := np.isnan(stated)).any():
             rows = jax.tree.map(lambda column: column[~absent], rows)
-        labels = None if rows[4] is None else _labels(rows[4])
+        labels = None if rows[4] is None else answer_labels(rows[4])
         shape = (len(names.tasks), len(names.agents))
         context = None if context is None else context.astype(np.int32)
         return cls._named(pack(*rows[:4], labels, context, shape), shape[1], names)
@@ -241,20 +247,20 @@ class Stream:
         # The notes count rows of the whole log, and cannot be shared out.
         stream = replace(self, names=self.names._replace(notes={}))
         if contexts is not None:
-            codes = _positions("context", contexts, self.contexts)
+            codes = look_up("context", contexts, self.contexts)
             stream = stream.take(self.positions(self.contexts[code] for code in codes))
             if stream.slots.context is not None:
-                recoded = _renumber(codes, len(self.contexts))[stream.slots.context]
+                recoded = renumber(codes, len(self.contexts))[stream.slots.context]
                 kept = tuple(self.contexts[code] for code in codes)
                 slots = stream.slots._replace(context=recoded)
                 stream = replace(stream, slots=slots, names=stream.names._replace(contexts=kept))
         if agents is not None:
-            index = _positions("agent", agents, self.agents)
+            index = look_up("agent", agents, self.agents)
             stated, outcome, answer, agent, context = stream.slots
             if agent is None:
                 rows = jax.tree.map(lambda x: x.take(index, -1), (stated, outcome, answer))
             else:
-                agent = _renumber(index, self.n_agents)[agent]
+                agent = renumber(index, self.n_agents)[agent]
                 rows = (
                     np.where(agent < 0, np.nan, stated),
                     np.where(agent < 0, np.nan, outcome),
@@ -267,7 +273,7 @@ class Stream:
 
     def positions(self, contexts: str | Iterable[str]) -> np.ndarray:
         """Where the tasks of these contexts lie, one context after another."""
-        codes = _positions("context", contexts, self.contexts)
+        codes = look_up("context", contexts, self.contexts)
         return np.concatenate([self._tasks_in(code) for code in codes])
 
     def shuffle(
@@ -337,61 +343,3 @@ class Stream:
     @classmethod
     def tree_unflatten(cls, n_agents: int, leaves: tuple[Responses, AnyArray | None]) -> Stream:
         return cls(leaves[0], n_agents, Names(), leaves[1])
-
-
-def _floats(name: str, values: Any, dtype: Any) -> AnyArray:
-    """Checked values, in float32 if the confidences are, and otherwise in float64."""
-    xp = namespace(values)
-    try:
-        array = xp.asarray(values)
-        dtype = dtype or (np.float32 if array.dtype == np.float32 else float)
-        array = array.astype(dtype, copy=False)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from None
-    check_unit(name, array)
-    return array
-
-
-def _own(values: AnyArray) -> AnyArray:
-    """A copy that the caller cannot change."""
-    if not isinstance(values, np.ndarray):
-        return values
-    copy = aligned(values.shape, values.dtype)
-    copy[...] = values
-    return copy
-
-
-def _labels(answer: AnyArray, absent: AnyArray = False) -> AnyArray | None:
-    """Checked int32 labels, or None if no response has an answer."""
-    if answer.dtype.kind not in "iu":
-        raise InputError(f"answer must hold integer labels (-1 for none), not {answer.dtype}")
-    concrete = isinstance(answer, np.ndarray)
-    if concrete and (answer.min(initial=0) < -1 or answer.max(initial=0) >= 2**31):
-        raise InputError("answer labels must lie between -1 (none) and 2**31 - 1")
-    answer = namespace(answer).where(absent, -1, answer.astype(np.int32))
-    return None if concrete and answer.max(initial=-1) < 0 else answer
-
-
-def _one_each(name: str, values: Any, count: int) -> np.ndarray:
-    array = np.array(values, dtype=object)
-    if array.shape != (count,):
-        raise InputError(f"{name} needs {count} names, not an array of shape {array.shape}")
-    return array
-
-
-def _positions(kind: str, wanted: str | Iterable[str], known: Sequence[str]) -> np.ndarray:
-    wanted = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
-    position = {name: i for i, name in enumerate(known)}
-    missing = [name for name in wanted if name not in position]
-    if missing or not wanted:
-        problem = f"no {kind} is named {missing[0]!r}" if missing else f"no {kind} was named"
-        listed = ", ".join(known[:50]) + (", ..." if len(known) > 50 else "")
-        raise InputError(f"{problem}; the {kind}s are: {listed}")
-    return np.array([position[name] for name in wanted])
-
-
-def _renumber(kept: np.ndarray, count: int) -> np.ndarray:
-    """Old code -> position in ``kept``, or -1. The spare last entry maps -1 to itself."""
-    table = np.full(count + 1, -1, np.int32)
-    table[kept] = np.arange(len(kept))
-    return table
