@@ -89,3 +89,11 @@ def test_published_files_replay_untouched(margin, data_dir, pattern, options, ag
     summary = json.loads(done.stdout)
     assert summary["agents"] == agents
     assert summary["methods"]["margin"]["ece"] < 0.06
+
+
+def test_names_outside_the_terminals_encoding_are_spelled_out(margin, tmp_path, monkeypatch):
+    (tmp_path / "log.csv").write_text("task,agent,confidence,correct\n1,模型,0.9,1\n", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    done = margin("replay", tmp_path / "log.csv", "--method", "raw")
+    assert done.returncode == 0, done.stderr
+    assert r"\u6a21\u578b" in done.stdout
