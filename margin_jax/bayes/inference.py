@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from margin_jax.backend import cores, in_threads
 from margin_jax.bayes import models
 from margin_jax.bayes.counts import Counts, Tally
 from margin_jax.bayes.diagnostics import Diagnostics, diagnose
-from margin_jax.bayes.samplers import SAMPLERS, Model, Sites, in_threads, prior
+from margin_jax.bayes.samplers import SAMPLERS, Model, Sites, prior
 from margin_jax.errors import InputError
 from margin_jax.metrics.rows import whole
 
@@ -64,7 +64,7 @@ def infer(
             return jax.device_get(run)
 
         runs = []
-        for run in in_threads(chain, _keys(rng, chains), os.cpu_count() or 1):
+        for run in in_threads(chain, _keys(rng, chains), cores()):
             runs.append(run)
             if progress:
                 progress(effort * chains + len(runs), (effort + 1) * chains)

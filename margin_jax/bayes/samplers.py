@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -156,18 +155,6 @@ def prior(tally: Tally, fixed: Sites, seed: Array, model: Model, draws: int, rat
     with _TRACING:
         keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), draws)
         return _public(jax.vmap(forward)(keys), rate)
-
-
-def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Any]:
-    """``map`` on several threads. XLA releases the GIL, so chains need no extra devices."""
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
-
-    def with_settings(item: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return work(item)
-
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(with_settings, items)
 
 
 def _public(sites: Sites, rate: bool) -> Sites:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from margin_jax.backend import cores
 from margin_jax.bins import bin_edges
 from margin_jax.errors import InputError
 from margin_jax.metrics.rows import Rows, checked
@@ -79,7 +79,7 @@ def _on_host(confidence: np.ndarray, correct: np.ndarray, bins: int) -> np.ndarr
 
     starts = range(_ALIGN, len(stated) - _WINDOW, _CHUNK)
     stop = _ALIGN + len(starts) * _CHUNK
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
+    with ThreadPoolExecutor(min(cores(), _THREADS)) as pool:
         chunks = pool.map(chunk, starts)
         ends = (_in_numpy(stated[end], outcome[end], bins) for end in np.s_[:_ALIGN, stop:])
         return np.sum([*ends, *chunks], axis=0)
